@@ -1,0 +1,26 @@
+PYTHON ?= python
+BIN := .venv/bin
+
+.PHONY: demo test benchmark
+
+demo: .venv/installed
+	$(BIN)/cellgym demo
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python -m pytest -q
+
+benchmark: .venv/installed .venv-peers/installed
+	$(BIN)/python scripts/benchmark.py --data $(DATA) --peers .venv-peers/bin/python
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+.venv-peers/installed: scripts/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r scripts/peers.txt
+	touch $@

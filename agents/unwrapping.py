@@ -1,0 +1,61 @@
+"""Finding the task under an environment's wrappers, and whether they change it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from gymnasium.wrappers import TimeLimit
+
+from cellgym.env.task import Task
+from cellgym.messages import InputError
+
+# Exact classes that leave observations, actions and rewards alone; a subclass may not.
+# They go by name so that looking does not load torch.
+_NEUTRAL = {
+    "cellgym.agents.vec_env.CellFateVecEnv",
+    "cellgym.env.single.CellFateEnv",
+    "cellgym.env.vector.CellFateVectorEnv",
+    "gymnasium.wrappers.common.OrderEnforcing",
+    "gymnasium.wrappers.common.PassiveEnvChecker",
+    "gymnasium.wrappers.common.RecordEpisodeStatistics",
+    "gymnasium.wrappers.common.TimeLimit",
+    "gymnasium.wrappers.vector.common.RecordEpisodeStatistics",
+    "stable_baselines3.common.monitor.Monitor",
+    "stable_baselines3.common.vec_env.dummy_vec_env.DummyVecEnv",
+    "stable_baselines3.common.vec_env.vec_monitor.VecMonitor",
+}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield an environment and everything inside it, from the outside in."""
+    yield env
+    own = getattr(env, "__dict__", {})
+    for inner in own.get("envs") or [own[key] for key in ("env", "venv") if key in own]:
+        yield from layers(inner)
+
+
+def task_of(env: Any) -> Task:
+    """Return the task of a ``CellFate-v0`` environment, however it is wrapped."""
+    if isinstance(env, Task):
+        return env
+    tasks = _tasks(env)
+    if not tasks:
+        raise InputError(f"Expected a CellFate-v0 environment, not {type(env).__name__}.")
+    limits = [e._max_episode_steps for e in layers(env) if isinstance(e, TimeLimit)]
+    limit = min(limits, default=tasks[0].max_steps)
+    return tasks[0] if limit >= tasks[0].max_steps else replace(tasks[0], max_steps=limit)
+
+
+def bare_task(env: Any) -> Task | None:
+    """Return the task if stepping it is the same as stepping ``env``, and otherwise None."""
+    if isinstance(env, Task):
+        return env
+    if any(f"{type(e).__module__}.{type(e).__name__}" not in _NEUTRAL for e in layers(env)):
+        return None
+    tasks = _tasks(env)
+    return task_of(env) if all(tasks[0].same_as(task) for task in tasks[1:]) else None
+
+
+def _tasks(env: Any) -> list[Task]:
+    found = (getattr(layer, "__dict__", {}).get("task") for layer in layers(env))
+    return [task for task in found if isinstance(task, Task)]

@@ -1,0 +1,24 @@
+"""Single-cell data as a Gymnasium environment. Importing this registers ``CellFate-v0``."""
+
+from typing import TYPE_CHECKING
+
+import gymnasium
+
+from cellgym.lazy import lazy_exports
+from cellgym.messages import InputError
+
+if TYPE_CHECKING:
+    from cellgym.analysis.intensities import fate
+    from cellgym.data.simulator import simulate
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "fate", "simulate"]
+__getattr__ = lazy_exports(
+    __name__, fate="cellgym.analysis.intensities", simulate="cellgym.data.simulator"
+)
+
+gymnasium.register(
+    "CellFate-v0",
+    entry_point="cellgym.env.single:CellFateEnv",
+    vector_entry_point="cellgym.env.vector:CellFateVectorEnv",
+)

@@ -1,0 +1,68 @@
+"""Reading input files, and writing outputs so that a failure loses nothing."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import anndata
+import pandas as pd
+from anndata import AnnData
+
+from cellgym.messages import InputError
+
+
+def read(path: str | os.PathLike[str]) -> AnnData:
+    """Read an .h5ad file into memory."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no file {str(path)!r}.")
+    try:
+        with warnings.catch_warnings():
+            # An old format and repeated names are both handled, so neither needs a warning.
+            warnings.simplefilter("ignore")
+            return anndata.read_h5ad(path)
+    except Exception as error:  # h5py and anndata raise a dozen types for a damaged file
+        reason = " ".join(str(error).split())
+        raise InputError(f"Cannot read {str(path)!r} as an .h5ad file: {reason}") from error
+
+
+def write_h5ad(adata: AnnData, path: Path) -> None:
+    """Write ``adata``, including what anndata can read but refuses to write by default."""
+    frames = [adata.obs, adata.var] + ([adata.raw.var] if adata.raw is not None else [])
+    for frame in frames:
+        if "_index" in frame:  # a reserved name, left by converters from Seurat
+            frame.rename(columns={"_index": "original_index"}, inplace=True)
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        adata.write_h5ad(path)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table whose text stays text in a spreadsheet."""
+
+    def inert(text: object) -> object:
+        formula = isinstance(text, str) and text.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{text}" if formula and pd.isna(pd.to_numeric(text, errors="coerce")) else text
+
+    table = table.rename(columns=inert)
+    for column in table.select_dtypes(exclude="number"):
+        table[column] = table[column].map(inert)
+    table.to_csv(path, index=False, float_format="%.6g")
+
+
+@contextmanager
+def staged(folder: Path, replaces: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield an empty folder whose files move into ``folder`` once all are written.
+
+    Earlier files that match the glob patterns in ``replaces``, and were not written again,
+    are then deleted, so that two runs never mix.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        yield Path(name)
+        earlier = {file for pattern in replaces for file in folder.glob(pattern)}
+        written = {file.replace(folder / file.name) for file in sorted(Path(name).iterdir())}
+    for file in earlier - written:
+        file.unlink()

@@ -1,0 +1,127 @@
+"""Compiled loops that apply the step rule to many episodes at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from cellgym.env import rule
+from cellgym.env.task import Task
+
+move = njit(inline="always")(rule.move)
+slipped = njit(inline="always")(rule.slipped)
+
+
+class Table(NamedTuple):
+    """A task in the form that compiled code reads. The first three are flat."""
+
+    next: np.ndarray
+    reward: np.ndarray
+    done: np.ndarray
+    starts: np.ndarray
+    start_bounds: np.ndarray
+    n_nodes: int
+    max_steps: int
+    forbid_revisits: bool
+    slip: float
+
+    @classmethod
+    def of(cls, task: Task) -> "Table":
+        flat = (task.next.ravel(), task.reward.ravel(), task.done.ravel())
+        forbid = task.revisit == "terminate"
+        return cls(*flat, *task.start_table, task.n_nodes, task.max_steps, forbid, task.slip)
+
+
+class Episodes(NamedTuple):
+    """The state of each of several episodes."""
+
+    node: np.ndarray
+    steps: np.ndarray
+    total: np.ndarray  # reward so far
+    ended: np.ndarray
+    visited: np.ndarray  # flat: episodes × nodes
+
+    @classmethod
+    def of(cls, table: Table, count: int) -> "Episodes":
+        """Return episodes that have all ended, and so are ready to begin."""
+        node, steps = np.zeros((2, count), dtype=np.int64)
+        visited = np.zeros(count * table.n_nodes * table.forbid_revisits, dtype=bool)
+        return cls(node, steps, np.zeros(count), np.ones(count, dtype=bool), visited)
+
+
+@njit(inline="always")
+def drawn_start(table: Table, uniform: float) -> int:
+    return table.starts[np.searchsorted(table.start_bounds, uniform, side="right")]
+
+
+@njit(inline="always")
+def begin(table: Table, episodes: Episodes, i: int, node: int) -> None:
+    episodes.node[i] = node
+    episodes.steps[i] = 0
+    episodes.total[i] = 0.0
+    episodes.ended[i] = False
+    if table.forbid_revisits:
+        episodes.visited[i * table.n_nodes : (i + 1) * table.n_nodes] = False
+        episodes.visited[i * table.n_nodes + node] = True
+
+
+@njit(inline="always")
+def advance(table: Table, episodes: Episodes, i: int, action: int) -> tuple[float, bool]:
+    """Move episode ``i``, and return its reward and whether it terminated."""
+    node, reward, terminated = move(
+        table.next,
+        table.reward,
+        table.done,
+        episodes.visited,
+        i * table.n_nodes,
+        table.forbid_revisits,
+        episodes.node[i],
+        action,
+    )
+    episodes.node[i] = node
+    episodes.steps[i] += 1
+    episodes.total[i] += reward
+    episodes.ended[i] = terminated or episodes.steps[i] >= table.max_steps
+    return reward, terminated
+
+
+@njit(inline="always")
+def _draw(uniforms: np.ndarray, used: np.ndarray, i: int) -> float:
+    used[i] += 1
+    return uniforms[i, used[i] - 1]
+
+
+@njit(cache=True)
+def begin_all(
+    table: Table, episodes: Episodes, nodes: np.ndarray, uniforms: np.ndarray, used: np.ndarray
+) -> None:
+    """Begin every ended episode, on its entry of ``nodes`` or, where that is -1, at random."""
+    for i in range(len(nodes)):
+        if episodes.ended[i]:
+            node = nodes[i] if nodes[i] >= 0 else drawn_start(table, _draw(uniforms, used, i))
+            begin(table, episodes, i, node)
+
+
+@njit(cache=True)
+def step_all(
+    table: Table,
+    episodes: Episodes,
+    actions: np.ndarray,
+    begin_ended: bool,
+    uniforms: np.ndarray,
+    used: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Move every running episode. An ended one begins again, or else stands still."""
+    rewards = np.zeros(len(actions))
+    terminated = np.zeros(len(actions), dtype=np.bool_)
+    truncated = np.zeros(len(actions), dtype=np.bool_)
+    for i in range(len(actions)):
+        if not episodes.ended[i]:
+            action = actions[i]
+            if table.slip > 0:
+                action = slipped(action, table.slip, _draw(uniforms, used, i))
+            rewards[i], terminated[i] = advance(table, episodes, i, action)
+            truncated[i] = episodes.ended[i] and not terminated[i]
+        elif begin_ended:
+            begin(table, episodes, i, drawn_start(table, _draw(uniforms, used, i)))
+    return rewards, terminated, truncated

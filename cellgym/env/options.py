@@ -1,0 +1,146 @@
+"""From the options that users give to a task."""
+
+from functools import cache
+from typing import Literal, get_args
+
+import numpy as np
+from anndata import AnnData
+
+from cellgym.data.cells import Cells, Data, Names, as_names
+from cellgym.data.simulator import simulate
+from cellgym.env.observations import Observation
+from cellgym.env.rewards import MODES, Goal, Mode, reward_table
+from cellgym.env.task import Revisit, Task
+from cellgym.landscape import Landscape
+from cellgym.messages import InputError, listing, require_choice, require_range
+
+DEFAULT_ROOT = "Stem"
+DEFAULT_TARGET = "Fate B"
+PAPER_STEPS = 50
+
+
+def make_task(
+    data: "Data | None" = None,
+    *,
+    cluster_key: str | None = None,
+    root: Names | None = None,
+    target: Names | None = None,
+    genes: Names | None = None,
+    punish: Names | None = None,
+    mode: Mode = "decision",
+    embedding: str | None = None,
+    latent: str | None = None,
+    time_key: str | None = None,
+    grid: int = 50,
+    beta: float = 1.0,
+    start: Literal["root", "all"] = "root",
+    start_genes: Names | None = None,
+    observation: Observation = "latent",
+    revisit: Revisit = "terminate",
+    slip: float = 0.0,
+    gamma: float | None = None,
+    max_steps: int | None = None,
+) -> Task:
+    """Build the table behind ``CellFate-v0``. These are the options of ``gym.make``.
+
+    Args:
+        data: an AnnData or the path of an .h5ad file; by default, a simulated tissue.
+        cluster_key: the obs column of cluster labels.
+        root: where development begins: a cluster, several, or one cell's name.
+        target: the clusters that earn reward. Give these or ``genes``.
+        genes: the genes whose mean expression earns reward.
+        punish: the genes whose mean expression costs reward.
+        mode: "decision" favours the earliest rewarded nodes, "contribution" the latest.
+        embedding: the obsm key of the 2-D picture that the grid covers.
+        latent: the obsm key of the cell states that observations are made from.
+        time_key: an obs column to use in place of the grid's pseudotime.
+        grid: nodes along the longer side of the embedding.
+        beta: how steeply reward depends on pseudotime.
+        start: start on a random "root" node, or on "all" nodes that are not terminal.
+        start_genes: start anywhere instead, in proportion to these genes' expression.
+        observation: the node's mean "latent" state, its "node" number, or one real "cell".
+        revisit: "terminate" ends an episode that returns to a node, with reward −1.
+        slip: the probability that a move goes in a random direction.
+        gamma: the discount; by default, from the length of the tissue.
+        max_steps: where episodes are truncated; by default, twice the longest walk.
+    """
+    require_choice("start", start, ["root", "all"])
+    require_choice("observation", observation, get_args(Observation))
+    require_choice("revisit rule", revisit, get_args(Revisit))
+    require_choice("mode", mode, MODES)
+    require_range("slip", slip, 0, 1)
+    if gamma is not None:
+        require_range("gamma", gamma, 0, 0.9999)
+    if max_steps is not None:
+        require_range("max_steps", max_steps, 1, 100_000, whole=True)
+
+    targets, rewarding, punishing, starting = map(as_names, (target, genes, punish, start_genes))
+    if data is None:
+        data = _default_tissue()
+        root = DEFAULT_ROOT if root is None else root
+        targets = targets if targets or rewarding else [DEFAULT_TARGET]
+    cells = Cells(data, cluster_key=cluster_key, embedding=embedding, latent=latent)
+    if targets and rewarding:
+        raise InputError("Reward either target clusters or genes, not both.")
+    if not targets and not rewarding:
+        raise InputError(f"Name genes to reward, or a target among {listing(cells.labels)}.")
+    cells.check_names(targets, rewarding + punishing + starting)
+
+    landscape = Landscape(cells, root, grid=grid, time_key=time_key)
+    if starting:
+        weights = landscape.expression(starting).mean(axis=1) * ~landscape.terminal
+    else:
+        weights = landscape.root if start == "root" else ~landscape.terminal
+    return task_for(
+        landscape,
+        Goal.of(landscape, target=targets, genes=rewarding, punish=punishing),
+        mode,
+        beta=beta,
+        start_weights=weights,
+        observation=observation,
+        revisit=revisit,
+        slip=slip,
+        gamma=gamma,
+        max_steps=max_steps,
+    )
+
+
+def task_for(
+    landscape: Landscape,
+    goal: Goal,
+    mode: Mode,
+    *,
+    beta: float = 1.0,
+    start_weights: np.ndarray | None = None,
+    observation: Observation = "latent",
+    revisit: Revisit = "allow",
+    slip: float = 0.0,
+    gamma: float | None = None,
+    max_steps: int | None = None,
+) -> Task:
+    """Set a task on a landscape that exists already, as many tasks can share one."""
+    require_range("beta", beta, 0.001, 100)
+    weights = landscape.root if start_weights is None else start_weights
+    return Task(
+        landscape,
+        goal,
+        reward_table(landscape.neighbour, landscape.time, goal, mode, beta),
+        start=weights / weights.sum(dtype=float),
+        gamma=landscape.gamma if gamma is None else float(gamma),
+        max_steps=int(max_steps or max(PAPER_STEPS, 2 * landscape.longest_walk)),
+        revisit=revisit,
+        observation=observation,
+        slip=float(slip),
+    )
+
+
+def task_from(task: Task | None, options: dict) -> Task:
+    """Return the task that an environment's constructor was given, or the one it describes."""
+    if task is not None and options:
+        raise InputError(f"A ready task takes no options, but got {listing(options)}.")
+    return make_task(**options) if task is None else task
+
+
+@cache
+def _default_tissue() -> AnnData:
+    return simulate()

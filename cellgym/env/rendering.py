@@ -1,0 +1,57 @@
+"""Pictures of a task as RGB arrays, drawn with NumPy alone so that recording stays quick."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cellgym.env.task import Task
+
+RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}
+WIDTH = 600  # pixels along the longer side, roughly
+
+BACKGROUND = (255, 255, 255)
+BOUNDARY = (232, 232, 232)
+EARLY, LATE = np.array([198, 219, 239]), np.array([66, 110, 170])
+ROOT = (130, 200, 140)
+GOAL = np.array([250, 160, 40])
+BRIDGE = (150, 90, 190)
+TRAIL = (200, 30, 40)
+AGENT = (20, 20, 20)
+
+
+def draw(task: Task, path: Sequence[int]) -> np.ndarray:
+    """Show pseudotime in blue, the root in green, reward in orange and the path in red."""
+    land = task.landscape
+    colours = EARLY + land.time[:, None] * (LATE - EARLY)
+    colours[land.root] = ROOT
+    colours += task.goal.gain[:, None] * (GOAL - colours)
+    colours[land.terminal] = BOUNDARY
+
+    canvas = Canvas(land.grid.position, colours)
+    for bridge in land.bridges:
+        canvas.lines(canvas.centres[[bridge.mainland]], canvas.centres[[bridge.island]], BRIDGE, 0)
+    trail = canvas.centres[list(path)]
+    canvas.lines(trail[:-1], trail[1:], TRAIL, canvas.scale // 8)
+    canvas.lines(trail[-1:], trail[-1:], AGENT, max(1, canvas.scale // 3))
+    return canvas.pixels
+
+
+class Canvas:
+    """One coloured square for each node, with y pointing up."""
+
+    def __init__(self, position: np.ndarray, colours: np.ndarray) -> None:
+        x, y = (position - position.min(axis=0) + 1).T
+        squares = np.column_stack([y.max() + 1 - y, x])
+        shape = squares.max(axis=0) + 2
+        self.scale = 2 * max(1, int(WIDTH / shape.max() / 2))  # video codecs need even sizes
+        small = np.full((*shape, 3), BACKGROUND, dtype=np.uint8)
+        small[tuple(squares.T)] = colours
+        self.pixels = small.repeat(self.scale, axis=0).repeat(self.scale, axis=1)
+        self.centres = (squares + 0.5) * self.scale
+
+    def lines(self, begin: np.ndarray, end: np.ndarray, colour: tuple, radius: int) -> None:
+        fractions = np.linspace(0, 1, int(np.abs(end - begin).max(initial=0)) + 2)
+        rows, columns = (begin + fractions[:, None, None] * (end - begin)).astype(int).T
+        for down, right in np.ndindex(2 * radius + 1, 2 * radius + 1):
+            self.pixels[rows + down - radius, columns + right - radius] = colour

@@ -1,0 +1,55 @@
+"""The paper's four rewards (Eq 37–40), as tables of nodes × actions."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from cellgym.landscape import Landscape
+from cellgym.landscape.grid import WALL
+
+Mode = Literal["decision", "contribution"]
+MODES: tuple[Mode, ...] = ("decision", "contribution")
+PENALTY = -1.0
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What earns reward, at each node."""
+
+    gain: np.ndarray  # the target's share of the cells, or mean expression (Eq 38)
+    loss: np.ndarray  # mean expression of the punishing genes
+    discrete: bool
+
+    @classmethod
+    def of(
+        cls, landscape: Landscape, *, target: list[str], genes: list[str], punish: list[str]
+    ) -> Self:
+        """Reward the clusters in ``target`` or, if there are none, ``genes``."""
+        if target:
+            gain = landscape.share(landscape.cells.in_clusters(target), ", ".join(target))
+        else:
+            gain = landscape.expression(genes).mean(axis=1)
+        loss = landscape.expression(punish).mean(axis=1) if punish else np.zeros_like(gain)
+        return cls(gain, loss, discrete=bool(target))
+
+
+def reward_table(
+    neighbour: np.ndarray, time: np.ndarray, goal: Goal, mode: Mode, beta: float
+) -> np.ndarray:
+    """Return the reward for each move.
+
+    With w = exp(−β t̂) for decisions and 1 − exp(−β t̂) for contributions, arriving at s′ earns
+    gain · (w + Δt) for clusters (Eq 37) or gain · w for genes (Eq 39), less loss · w.
+    """
+    rewarded = time[goal.gain > 0]
+    span = np.ptp(rewarded)
+    # A goal that exists at a single time is neither early nor late.
+    rescaled = np.clip((time - rewarded.min()) / span, 0, 1) if span > 0 else 0.5
+    decay = np.exp(-beta * rescaled)
+    weight = decay if mode == "decision" else 1 - decay
+
+    reward = (weight * (goal.gain - goal.loss))[neighbour]
+    if goal.discrete:
+        reward = reward + goal.gain[neighbour] * (time[neighbour] - time[:, None])
+    return np.where(neighbour == WALL, PENALTY, reward)

@@ -1,0 +1,182 @@
+"""A tissue as a rooted, walkable graph: everything that does not depend on the reward."""
+
+import warnings
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from cellgym.data.cells import Cells, Names, as_names
+from cellgym.landscape import walks
+from cellgym.landscape.bridges import find_bridges, with_bridges
+from cellgym.landscape.grid import WALL, build_grid
+from cellgym.landscape.projection import Projection, unit_range
+from cellgym.messages import InputError, listing, notice, require_range
+
+GRID_SIZES = (5, 400)
+STATE_NEIGHBOURS = 10
+
+
+class Landscape:
+    """The grid over ``cells``, joined up by bridges and timed from ``root``.
+
+    Attributes, each with one entry for each node:
+        neighbour: where each of the eight moves leads, or -1 for a wall.
+        root: whether episodes may start here.
+        terminal: whether arriving here ends an episode (Eq 41).
+        time: pseudotime in [0, 1].
+    """
+
+    def __init__(
+        self, cells: Cells, root: Names | None, *, grid: int = 50, time_key: str | None = None
+    ) -> None:
+        require_range("grid", grid, *GRID_SIZES, whole=True)
+        groups = cells.root(root)
+        self._given_time = None if time_key is None else cells.numbers(time_key)
+        self.cells = cells
+        self.settings = {"root": as_names(root), "grid": grid, "time_key": time_key}
+        self.grid = build_grid(cells.embedding, grid)
+        self.projection = Projection(self.grid)
+        self._warn_of_lost_cells()
+
+        piece = walks.patches(self.grid.neighbour, ~self.grid.boundary)
+        self.root = np.zeros(self.grid.n_nodes, dtype=bool)
+        roots = [
+            patch
+            for name, rows in zip(as_names(root), groups, strict=True)
+            for patch in self._root_patches(name, rows, piece)
+        ]
+        self.root[np.concatenate(roots)] = True
+
+        rooted = np.unique(piece[self.root & ~self.grid.boundary])
+        self.bridges = find_bridges(self.grid, piece, rooted, lambda: cells.latent)
+        self.neighbour = with_bridges(self.grid, self.bridges)
+        self.terminal = self.grid.boundary & ~self.root
+        self._announce_bridges()
+
+        graph = walks.walk_graph(self.grid, self.terminal, self.bridges)
+        origins = walks.root_samples(self.grid, graph, roots)
+        self.longest_walk = walks.longest_walk(graph, origins)
+        if self._given_time is None:
+            self.time = unit_range(walks.distance_from_root(graph, origins))
+        else:
+            self.time = unit_range(self._at_nodes(self._given_time, f"obs[{time_key!r}]"))
+            if not self.time.any():
+                raise InputError(f"obs[{time_key!r}] does not vary, so it cannot serve as time.")
+
+    @property
+    def gamma(self) -> float:
+        """The paper's 0.9 for a 50-step tissue, scaled so that grid size leaves values alone."""
+        return 0.9 ** (50 / self.longest_walk)
+
+    @property
+    def cell_time(self) -> np.ndarray:
+        """Each cell's pseudotime in [0, 1]."""
+        if self._given_time is not None:
+            return unit_range(np.where(np.isfinite(self._given_time), self._given_time, np.nan))
+        return unit_range(self.projection.to_cells(self.time))
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """The weighted mean latent state of each node's cells (Eq 33–34)."""
+        weights = self.projection.weights_of_cells(STATE_NEIGHBOURS)
+        return self._at_nodes(self.cells.latent, "The latent space", weights)
+
+    @cached_property
+    def node_labels(self) -> np.ndarray:
+        """The commonest cluster around each node (Eq 22), or "" where there is none."""
+        if self.cells.keys["cluster_key"] is None:
+            return np.full(self.grid.n_nodes, "", dtype=object)
+        weights = self.projection.node_weights.tocoo()
+        codes = self.cells.clusters.codes[weights.col].astype(int) + 1
+        votes = sparse.csr_matrix((weights.data * (codes > 0), (weights.row, codes)))
+        return np.array(["", *self.cells.labels], dtype=object)[np.ravel(votes.argmax(axis=1))]
+
+    def node_near(self, row: int) -> int:
+        """Return the node nearest to a cell, boundary nodes aside."""
+        if not self.projection.placed[row]:
+            name = self.cells.adata.obs_names[row]
+            raise InputError(f"Cell {name!r} has no place in the embedding.")
+        distance = np.linalg.norm(self.grid.position - self.grid.cells[row], axis=1)
+        return int(np.where(self.grid.boundary, np.inf, distance).argmin())
+
+    def share(self, member: np.ndarray, name: str) -> np.ndarray:
+        """Return the share of each node's cells that are members, where they are typical.
+
+        Under half of their highest share it is zero, so mislabelled cells make no false peak.
+        """
+        share = self.projection.to_nodes(member.astype(float))
+        highest = share[~self.grid.boundary].max()
+        if highest == 0:
+            raise InputError(
+                f"{name!r} owns no grid node: its {member.sum()} cells lie apart from all others "
+                "or have no place in the embedding. Try another embedding or a coarser grid."
+            )
+        return np.where(share >= highest / 2, share, 0)
+
+    def expression(self, genes: list[str]) -> np.ndarray:
+        """Return nodes × genes, each gene rescaled to [0, 1] (Eq 31–32)."""
+        levels = unit_range(self.projection.to_nodes(self.cells.expression.of(genes)))
+        flat = [gene for gene, level in zip(genes, levels.T, strict=True) if not level.any()]
+        if flat:
+            raise InputError(f"The expression of {listing(flat)} is the same in every cell.")
+        return levels
+
+    def _at_nodes(
+        self, values: np.ndarray, name: str, weights: sparse.csr_matrix | None = None
+    ) -> np.ndarray:
+        result = self.projection.to_nodes(values, weights)
+        if np.isnan(result).any():
+            raise InputError(
+                f"{name} is missing for whole regions of the embedding; "
+                "fill it in or drop those cells."
+            )
+        return result
+
+    def _root_patches(self, name: str, rows: np.ndarray, piece: np.ndarray) -> list[np.ndarray]:
+        """Return a root's nodes, once for each piece of the grid where it has a real presence."""
+        inside = ~self.grid.boundary
+        if len(rows) == 1:  # Eq 11
+            return [np.array([self.node_near(rows[0])])]
+
+        member = np.zeros(len(self.grid.cells), dtype=bool)
+        member[rows] = True
+        typical = self.share(member, name) > 0
+        patch = walks.patches(self.grid.neighbour, typical & inside)
+        mass = np.bincount(patch[patch >= 0], self.projection.node_weights[patch >= 0] @ member)
+        core = (patch >= 0) & (mass[patch] >= mass.max() / 4)
+        found = []
+        for number in np.unique(piece[core]):
+            nodes = np.flatnonzero(core & (piece == number))
+            around = np.unique(self.grid.neighbour[nodes])
+            found.append(np.union1d(nodes, around[typical[around] & self._only_borders(around)]))
+        return found
+
+    def _only_borders(self, nodes: np.ndarray) -> np.ndarray:
+        """Find boundary nodes that face a wall: opening any other could join two branches."""
+        return self.grid.boundary[nodes] & (self.grid.neighbour[nodes] == WALL).any(axis=1)
+
+    def _warn_of_lost_cells(self) -> None:
+        placed = self.projection.placed
+        if not placed.all():
+            warnings.warn(
+                f"{(~placed).sum():,} cells have no finite place in the embedding and get NaN.",
+                stacklevel=2,
+            )
+        points = self.cells.embedding
+        low, high = points[~self.grid.stray].min(axis=0), points[~self.grid.stray].max(axis=0)
+        margin = (high - low).max() / 4
+        outliers = ((points < low - margin) | (points > high + margin)).any(axis=1).sum()
+        if outliers:
+            warnings.warn(
+                f"{outliers:,} outliers lie far from all other cells in the embedding. They do "
+                "not shape the grid, and take the values of its nearest nodes.",
+                stacklevel=2,
+            )
+
+    def _announce_bridges(self) -> None:
+        if self.bridges:
+            label = self.node_labels
+            joined = (f"{label[b.island]} to {label[b.mainland]}" for b in self.bridges)
+            named = f": {listing(dict.fromkeys(joined))}" if label.any() else ""
+            notice(f"Bridged {len(self.bridges)} island(s) to the most similar cells{named}.")
