@@ -6,14 +6,18 @@ from cellgym.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cellgym.agents.a2c import A2C
+    from cellgym.agents.dqn import DQN
+    from cellgym.agents.tabular import TabularQ
     from cellgym.agents.evaluation import Evaluation, evaluate
     from cellgym.agents.exact import Solution, solve
     from cellgym.agents.vec_env import CellFateVecEnv, make_vec_env
 
-__all__ = ["A2C", "CellFateVecEnv", "Evaluation", "Solution", "evaluate", "make_vec_env", "solve"]
+__all__ = ["A2C", "DQN", "TabularQ", "CellFateVecEnv", "Evaluation", "Solution", "evaluate", "make_vec_env", "solve"]
 __getattr__ = lazy_exports(
     __name__,
     A2C="cellgym.agents.a2c",
+    DQN="cellgym.agents.dqn",
+    TabularQ="cellgym.agents.tabular",
     CellFateVecEnv="cellgym.agents.vec_env",
     Evaluation="cellgym.agents.evaluation",
     Solution="cellgym.agents.exact",

@@ -53,9 +53,7 @@ def solve(env: Any) -> Solution:
     discount = (task.gamma * ~task.done).T.copy()
     values = np.zeros(task.n_nodes)
     while True:
-        q = reward + discount * values.take(following)
-        if task.slip:
-            q += task.slip * (q.mean(axis=0) - q)
+        q = task.with_slips((reward + discount * values.take(following)).T).T
         previous, values = values, q.max(axis=0)
         if np.abs(values - previous).max() <= TOLERANCE * np.abs(values).max():
             return Solution(task, q.T.copy())

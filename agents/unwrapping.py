@@ -38,7 +38,7 @@ def task_of(env: Any) -> Task:
     """Return the task of a ``CellFate-v0`` environment, however it is wrapped."""
     if isinstance(env, Task):
         return env
-    tasks = _tasks(env)
+    tasks = tasks_in(env)
     if not tasks:
         raise InputError(f"Expected a CellFate-v0 environment, not {type(env).__name__}.")
     limits = [e._max_episode_steps for e in layers(env) if isinstance(e, TimeLimit)]
@@ -52,10 +52,10 @@ def bare_task(env: Any) -> Task | None:
         return env
     if any(f"{type(e).__module__}.{type(e).__name__}" not in _NEUTRAL for e in layers(env)):
         return None
-    tasks = _tasks(env)
+    tasks = tasks_in(env)
     return task_of(env) if all(tasks[0].same_as(task) for task in tasks[1:]) else None
 
 
-def _tasks(env: Any) -> list[Task]:
+def tasks_in(env: Any) -> list[Task]:
     found = (getattr(layer, "__dict__", {}).get("task") for layer in layers(env))
     return [task for task in found if isinstance(task, Task)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cellgym.env.kernels import Episodes, Table, begin_all, step_all
+from cellgym.env.kernels import Episodes, Table, begin_all, fill_masks, step_all
 from cellgym.env.task import Task
 from cellgym.landscape.grid import N_ACTIONS
 from cellgym.messages import require_range
@@ -55,7 +55,9 @@ class Batch:
         actions = np.ascontiguousarray(actions, dtype=np.int64)
         if actions.view(np.uint64).max() >= N_ACTIONS:  # unsigned, so negatives are caught too
             raise ValueError(f"Actions run from 0 to {N_ACTIONS - 1}.")
-        return step_all(self.table, self.episodes, actions, begin_ended, *self._stock())
+        outcome = np.zeros(self.size), np.zeros(self.size, bool), np.zeros(self.size, bool)
+        step_all(self.table, self.episodes, actions, begin_ended, *self._stock(), *outcome)
+        return outcome
 
     def observe(self, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return new observations of these copies."""
@@ -68,11 +70,9 @@ class Batch:
         return seen.rows.take(row, axis=0)
 
     def action_masks(self) -> np.ndarray:
-        node = self.episodes.node
-        if not self.table.forbid_revisits:
-            return self.task.legal[node]
-        offsets = np.arange(self.size)[:, None] * self.task.n_nodes
-        return ~self.episodes.visited[offsets + self.task.next[node]]
+        masks = np.empty((self.size, N_ACTIONS), dtype=bool)
+        fill_masks(self.table, self.episodes, masks)
+        return masks
 
     def _stock(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the random numbers and how many each copy has used, with one left for each."""

@@ -7,9 +7,14 @@ from numba import njit
 
 from cellgym.env import rule
 from cellgym.env.task import Task
+from cellgym.landscape.grid import N_ACTIONS
 
-move = njit(inline="always")(rule.move)
-slipped = njit(inline="always")(rule.slipped)
+# These loops allocate nothing, and counting references to arrays would take most of their time.
+kernel = njit(cache=True, _nrt=False)
+inlined = njit(inline="always", _nrt=False)
+
+move = inlined(rule.move)
+slipped = inlined(rule.slipped)
 
 
 class Table(NamedTuple):
@@ -49,23 +54,35 @@ class Episodes(NamedTuple):
         return cls(node, steps, np.zeros(count), np.ones(count, dtype=bool), visited)
 
 
-@njit(inline="always")
+@inlined
 def drawn_start(table: Table, uniform: float) -> int:
     return table.starts[np.searchsorted(table.start_bounds, uniform, side="right")]
 
 
-@njit(inline="always")
+@inlined
 def begin(table: Table, episodes: Episodes, i: int, node: int) -> None:
     episodes.node[i] = node
     episodes.steps[i] = 0
     episodes.total[i] = 0.0
     episodes.ended[i] = False
     if table.forbid_revisits:
-        episodes.visited[i * table.n_nodes : (i + 1) * table.n_nodes] = False
-        episodes.visited[i * table.n_nodes + node] = True
+        visited = episodes.visited[i * table.n_nodes : (i + 1) * table.n_nodes]
+        for other in range(len(visited)):
+            visited[other] = False
+        visited[node] = True
 
 
-@njit(inline="always")
+@inlined
+def allowed(table: Table, episodes: Episodes, i: int, action: int) -> bool:
+    """Say whether a move avoids walls and forbidden revisits."""
+    node = episodes.node[i]
+    target = table.next[node * N_ACTIONS + action]
+    if table.forbid_revisits:
+        return not episodes.visited[i * table.n_nodes + target]
+    return target != node
+
+
+@inlined
 def advance(table: Table, episodes: Episodes, i: int, action: int) -> tuple[float, bool]:
     """Move episode ``i``, and return its reward and whether it terminated."""
     node, reward, terminated = move(
@@ -85,13 +102,13 @@ def advance(table: Table, episodes: Episodes, i: int, action: int) -> tuple[floa
     return reward, terminated
 
 
-@njit(inline="always")
+@inlined
 def _draw(uniforms: np.ndarray, used: np.ndarray, i: int) -> float:
     used[i] += 1
     return uniforms[i, used[i] - 1]
 
 
-@njit(cache=True)
+@kernel
 def begin_all(
     table: Table, episodes: Episodes, nodes: np.ndarray, uniforms: np.ndarray, used: np.ndarray
 ) -> None:
@@ -102,7 +119,14 @@ def begin_all(
             begin(table, episodes, i, node)
 
 
-@njit(cache=True)
+@kernel
+def fill_masks(table: Table, episodes: Episodes, masks: np.ndarray) -> None:
+    for i in range(len(masks)):
+        for action in range(N_ACTIONS):
+            masks[i, action] = allowed(table, episodes, i, action)
+
+
+@kernel
 def step_all(
     table: Table,
     episodes: Episodes,
@@ -110,11 +134,11 @@ def step_all(
     begin_ended: bool,
     uniforms: np.ndarray,
     used: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+) -> None:
     """Move every running episode. An ended one begins again, or else stands still."""
-    rewards = np.zeros(len(actions))
-    terminated = np.zeros(len(actions), dtype=np.bool_)
-    truncated = np.zeros(len(actions), dtype=np.bool_)
     for i in range(len(actions)):
         if not episodes.ended[i]:
             action = actions[i]
@@ -124,4 +148,3 @@ def step_all(
             truncated[i] = episodes.ended[i] and not terminated[i]
         elif begin_ended:
             begin(table, episodes, i, drawn_start(table, _draw(uniforms, used, i)))
-    return rewards, terminated, truncated

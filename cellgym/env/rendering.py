@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from cellgym.env.task import Task
+from cellgym.landscape.grid import MOVES
+from cellgym.landscape.projection import unit_range
 
 RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}
 WIDTH = 600  # pixels along the longer side, roughly
@@ -18,23 +20,49 @@ GOAL = np.array([250, 160, 40])
 BRIDGE = (150, 90, 190)
 TRAIL = (200, 30, 40)
 AGENT = (20, 20, 20)
+VALUE_RAMP = np.array([(255, 250, 205), (250, 160, 40), (200, 40, 80), (60, 10, 100)])
 
 
 def draw(task: Task, path: Sequence[int]) -> np.ndarray:
     """Show pseudotime in blue, the root in green, reward in orange and the path in red."""
+    canvas = _map_of(task)
+    trail = canvas.centres[list(path)]
+    canvas.lines(trail[:-1], trail[1:], TRAIL, canvas.scale // 8)
+    canvas.lines(trail[-1:], trail[-1:], AGENT, max(1, canvas.scale // 3))
+    return canvas.pixels
+
+
+def draw_policy(task: Task, actions: np.ndarray) -> np.ndarray:
+    """Show each node's move as a stroke from its centre."""
+    canvas = _map_of(task)
+    inside = ~task.landscape.terminal
+    centres = canvas.centres[inside]
+    heading = MOVES[actions[inside], ::-1] * (-1, 1)
+    canvas.lines(centres, centres + 0.6 * canvas.scale * heading, AGENT, 0)
+    canvas.lines(centres, centres, AGENT, canvas.scale // 8)
+    return canvas.pixels
+
+
+def draw_values(task: Task, values: np.ndarray) -> np.ndarray:
+    """Show values from pale to dark, on a square-root scale that keeps the small ones visible."""
+    inside = ~task.landscape.terminal
+    level = np.sqrt(unit_range(np.where(inside, values, np.nan)))
+    stops = np.linspace(0, 1, len(VALUE_RAMP))
+    colours = np.column_stack([np.interp(level, stops, channel) for channel in VALUE_RAMP.T])
+    colours[~inside] = BOUNDARY
+    return Canvas(task.landscape.grid.position, colours).pixels
+
+
+def _map_of(task: Task) -> "Canvas":
     land = task.landscape
     colours = EARLY + land.time[:, None] * (LATE - EARLY)
     colours[land.root] = ROOT
     colours += task.goal.gain[:, None] * (GOAL - colours)
     colours[land.terminal] = BOUNDARY
-
     canvas = Canvas(land.grid.position, colours)
     for bridge in land.bridges:
         canvas.lines(canvas.centres[[bridge.mainland]], canvas.centres[[bridge.island]], BRIDGE, 0)
-    trail = canvas.centres[list(path)]
-    canvas.lines(trail[:-1], trail[1:], TRAIL, canvas.scale // 8)
-    canvas.lines(trail[-1:], trail[-1:], AGENT, max(1, canvas.scale // 3))
-    return canvas.pixels
+    return canvas
 
 
 class Canvas:

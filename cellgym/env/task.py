@@ -89,6 +89,10 @@ class Task:
         rows = zip(*(values.tolist() for values in self.info.values()), strict=True)
         return [dict(zip(self.info, row, strict=True)) for row in rows]
 
+    def with_slips(self, q: np.ndarray) -> np.ndarray:
+        """Turn the worth of each move (nodes × actions) into that of attempting it."""
+        return q + self.slip * (q.mean(axis=1, keepdims=True) - q) if self.slip else q
+
     def same_as(self, other: "Task") -> bool:
         """Say whether no agent could tell the two apart."""
 
