@@ -7,12 +7,24 @@ from cellgym.lazy import lazy_exports
 if TYPE_CHECKING:
     from cellgym.agents.a2c import A2C
     from cellgym.agents.dqn import DQN
-    from cellgym.agents.tabular import TabularQ
     from cellgym.agents.evaluation import Evaluation, evaluate
     from cellgym.agents.exact import Solution, solve
+    from cellgym.agents.tabular import TabularQ
+    from cellgym.agents.values import node_values
     from cellgym.agents.vec_env import CellFateVecEnv, make_vec_env
 
-__all__ = ["A2C", "DQN", "TabularQ", "CellFateVecEnv", "Evaluation", "Solution", "evaluate", "make_vec_env", "solve"]
+__all__ = [
+    "A2C",
+    "DQN",
+    "CellFateVecEnv",
+    "Evaluation",
+    "Solution",
+    "TabularQ",
+    "evaluate",
+    "make_vec_env",
+    "node_values",
+    "solve",
+]
 __getattr__ = lazy_exports(
     __name__,
     A2C="cellgym.agents.a2c",
@@ -23,5 +35,6 @@ __getattr__ = lazy_exports(
     Solution="cellgym.agents.exact",
     evaluate="cellgym.agents.evaluation",
     make_vec_env="cellgym.agents.vec_env",
+    node_values="cellgym.agents.values",
     solve="cellgym.agents.exact",
 )

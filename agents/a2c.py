@@ -106,7 +106,9 @@ class A2C(Agent, sb3.A2C):
         defaults = {"gamma": discount_of(env), "device": "cpu", "use_rms_prop": False} | defaults
         if fast_path and not preset:
             defaults["n_steps"] = steps_per_env(env)
-        if policy == "MlpPolicy" and isinstance(getattr(env, "action_space", None), spaces.Discrete):
+        if policy == "MlpPolicy" and isinstance(
+            getattr(env, "action_space", None), spaces.Discrete
+        ):
             policy = ActorCritic
             if fast_path == "table" and task is not None:
                 own = {"log_values": True} | (memory_settings(task) if memory else {})
@@ -231,7 +233,9 @@ class A2C(Agent, sb3.A2C):
         advantages = merit - np.einsum("na,na->n", policy, merit)[:, None]
         weights = np.full(len(q), 1 / len(q))
         targets = _array(compress(self._tensor(returns)))
-        return self._node_losses(sweep, policy * advantages, compress(sweep.values), targets, weights)
+        return self._node_losses(
+            sweep, policy * advantages, compress(sweep.values), targets, weights
+        )
 
     def outputs(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         tensor, _ = self.policy.obs_to_tensor(observations)

@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import HParam, Image, TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
+from cellgym.agents.callbacks import ProgressBar
 from cellgym.agents.evaluation import evaluate_preferences
 from cellgym.agents.rollouts import Rollouts
 from cellgym.agents.unwrapping import bare_task, tasks_in
@@ -30,6 +31,8 @@ class Agent(BaseAlgorithm):
     running_tag: ClassVar[str]
     hyperparameters: ClassVar[tuple[str, ...]]
     suffix: ClassVar[str] = ".zip"
+    # What the constructor takes through **settings, for those who build agents by signature.
+    also_accepts: ClassVar[tuple[str, ...]] = ("seed", "gamma", "tensorboard_log")
 
     fast_path: str | bool | None
     running_value = 0.0
@@ -62,6 +65,10 @@ class Agent(BaseAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_task", "_rollouts", "_sweep"]
+
+    def _init_callback(self, callback: Any, progress_bar: bool = False) -> BaseCallback:
+        ready = super()._init_callback(callback)
+        return super()._init_callback([ready, ProgressBar()]) if progress_bar else ready
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         result = super()._setup_learn(*args, **kwargs)

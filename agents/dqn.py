@@ -113,7 +113,10 @@ class DQN(Agent, sb3.DQN):
             between_updates, tau, updates_between_copies = train_freq * n_envs, 0.03, 50
         syncing = {"tau": tau, "target_update_interval": between_updates}
         if target_update == "hard":
-            syncing = {"tau": 1.0, "target_update_interval": between_updates * updates_between_copies}
+            syncing = {
+                "tau": 1.0,
+                "target_update_interval": between_updates * updates_between_copies,
+            }
 
         defaults = {"gamma": discount_of(env), "device": "cpu"} | syncing | defaults
         super().__init__(policy, env, **merged(defaults, settings))

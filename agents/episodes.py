@@ -124,6 +124,13 @@ def play_singly(env: gym.Env, agent: Predictor, starts: np.ndarray, seed: int = 
     return returns
 
 
+def one_episode(agent: Any, task: Task) -> list[int]:
+    """Return the nodes that an agent visits from the earliest node of the root."""
+    env, start = CellFateEnv(task), task.roots[task.landscape.time[task.roots].argmin()]
+    play_singly(env, Predictor(agent, deterministic=True, masks=True), np.array([start]))
+    return env.path
+
+
 def returns_of(
     agent: Predictor, env: Any, bare: Task | None, starts: np.ndarray, seed: int
 ) -> np.ndarray:

@@ -60,7 +60,9 @@ def play_and_learn(
             first = episodes.ended[i]
             if first:
                 anywhere = int(u[0] * table.n_nodes)
-                begin(table, episodes, i, anywhere if exploring_starts else drawn_start(table, u[0]))
+                begin(
+                    table, episodes, i, anywhere if exploring_starts else drawn_start(table, u[0])
+                )
             node = episodes.node[i]
             explore = u[1] < epsilon[t] or (first and exploring_starts)
             # A first move has no revisit to avoid, and unmasked it finds out about walls.

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback
 
+from cellgym.agents.callbacks import watches_steps
 from cellgym.agents.unwrapping import layers
 from cellgym.env.kernels import (
     Episodes,
@@ -69,7 +70,7 @@ class Rollouts:
         elapsed = round((time.time_ns() - model.start_time) / 1e9, 6)
         at, env = np.nonzero(steps.ended)
         model._episode_num += len(at)
-        idle = isinstance(callback, ConvertCallback) and callback.callback is None
+        idle = not watches_steps(callback)
         if idle and not self._monitor_files:
             at, env = at[-model._stats_window_size :], env[-model._stats_window_size :]
         totals, lengths = steps.total[at, env].tolist(), steps.length[at, env].tolist()
@@ -79,7 +80,7 @@ class Rollouts:
             self._monitor_files[i % len(self._monitor_files)].write_row(episode)
         if idle:
             model.num_timesteps += steps.node.size
-            return True
+            return callback.on_step()
 
         # Callbacks count calls, so they get one for each step, with SB3's usual locals.
         finished = iter(episodes)

@@ -100,6 +100,7 @@ class TabularQ(Agent):
     running_tag = "train/running_max_q"
     hyperparameters = tuple(DEFAULTS)[2:]
     suffix = ".npz"
+    also_accepts = tuple(DEFAULTS)
 
     gamma: float
     exploration_initial_eps: float

@@ -96,9 +96,7 @@ class CellFateVecEnv(VecEnv):
         return [infos[node].copy() for node in self._batch.episodes.node.tolist()]
 
 
-def make_vec_env(
-    n_envs: int = 1, *, seed: int | None = None, **options: Any
-) -> CellFateVecEnv:
+def make_vec_env(n_envs: int = 1, *, seed: int | None = None, **options: Any) -> CellFateVecEnv:
     """Make ``n_envs`` copies for Stable-Baselines3. ``options`` are those of ``gym.make``."""
     env = CellFateVecEnv(n_envs, **options)
     if seed is not None:

@@ -2,18 +2,30 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral, Real
 
 LISTED = 30
 
 # At warning level, notices reach stderr even where nobody has configured logging.
-notice = logging.getLogger("cellgym").warning
+_logger = logging.getLogger("cellgym")
+notice = _logger.warning
 
 
 class InputError(ValueError):
     """The data or an option cannot be used. The message is one line and says how to proceed."""
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Hold back notices, where they would only repeat earlier ones."""
+    was, _logger.disabled = _logger.disabled, True
+    try:
+        yield
+    finally:
+        _logger.disabled = was
 
 
 def listing(values: Iterable[object]) -> str:

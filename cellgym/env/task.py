@@ -93,14 +93,13 @@ class Task:
         """Turn the worth of each move (nodes × actions) into that of attempting it."""
         return q + self.slip * (q.mean(axis=1, keepdims=True) - q) if self.slip else q
 
+    def contents(self) -> list[Any]:
+        """List everything that an agent could notice."""
+        settings = [self.gamma, self.max_steps, self.revisit, self.slip]
+        return [*settings, self.next, self.reward, self.done, self.start, self.observations.rows]
+
     def same_as(self, other: "Task") -> bool:
-        """Say whether no agent could tell the two apart."""
-
-        def parts(task: Task) -> list[Any]:
-            settings = [task.gamma, task.max_steps, task.revisit, task.slip]
-            return [*settings, task.next, task.reward, task.done, task.start, task.observations.rows]
-
-        return self is other or all(map(np.array_equal, parts(self), parts(other)))
+        return self is other or all(map(np.array_equal, self.contents(), other.contents()))
 
     def action_space(self) -> spaces.Discrete:
         return spaces.Discrete(N_ACTIONS)

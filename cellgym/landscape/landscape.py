@@ -92,6 +92,14 @@ class Landscape:
         votes = sparse.csr_matrix((weights.data * (codes > 0), (weights.row, codes)))
         return np.array(["", *self.cells.labels], dtype=object)[np.ravel(votes.argmax(axis=1))]
 
+    @property
+    def bridge_names(self) -> list[str]:
+        """The clusters that each bridge joins."""
+        return [
+            f"{self.node_labels[bridge.island]} to {self.node_labels[bridge.mainland]}"
+            for bridge in self.bridges
+        ]
+
     def node_near(self, row: int) -> int:
         """Return the node nearest to a cell, boundary nodes aside."""
         if not self.projection.placed[row]:
@@ -176,7 +184,6 @@ class Landscape:
 
     def _announce_bridges(self) -> None:
         if self.bridges:
-            label = self.node_labels
-            joined = (f"{label[b.island]} to {label[b.mainland]}" for b in self.bridges)
-            named = f": {listing(dict.fromkeys(joined))}" if label.any() else ""
+            names = dict.fromkeys(self.bridge_names)
+            named = f": {listing(names)}" if self.cells.keys["cluster_key"] else ""
             notice(f"Bridged {len(self.bridges)} island(s) to the most similar cells{named}.")

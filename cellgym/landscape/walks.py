@@ -35,9 +35,7 @@ def patches(neighbour: np.ndarray, among: np.ndarray) -> np.ndarray:
     return np.where(among, patch, -1)
 
 
-def root_samples(
-    grid: Grid, graph: sparse.csr_matrix, roots: list[np.ndarray]
-) -> list[np.ndarray]:
+def root_samples(grid: Grid, graph: sparse.csr_matrix, roots: list[np.ndarray]) -> list[np.ndarray]:
     """Spread each root's samples over its part that is furthest from the rest of the tissue.
 
     Eq 12 draws them at random along the boundary, which starts time in the middle of a long root.

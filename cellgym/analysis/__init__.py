@@ -1,0 +1,1 @@
+"""What the values of a landscape say about its cells."""

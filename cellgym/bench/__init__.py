@@ -1,0 +1,1 @@
+"""Comparing agents: a fixed suite of tasks, resumable runs, and their summary."""

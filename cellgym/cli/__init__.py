@@ -1,0 +1,29 @@
+"""The ``cellgym`` command. Its parts only parse, call and print, and import late to start fast."""
+
+import sys
+import warnings
+
+import typer
+
+from cellgym.cli import bench, demo, run, train
+from cellgym.messages import InputError, notice
+
+app = typer.Typer(
+    help="Where and when do cells decide their fate? Single-cell data as an RL environment.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, run.run, train.train, bench.bench):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
+        warnings.simplefilter("ignore", FutureWarning)  # one library warning another
+        try:
+            app(arguments, prog_name="cellgym")
+        except (InputError, OSError) as error:
+            sys.exit(f"Error: {' '.join(str(error).splitlines())}")

@@ -1,0 +1,83 @@
+"""The options that several commands share, and how to read them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from cellgym.messages import InputError
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+DataFile = Annotated[Path, Argument(metavar="DATA", help="An .h5ad file. It is never changed.")]
+OptionalDataFile = Annotated[
+    Path | None, Argument(metavar="[DATA]", help="An .h5ad file; by default, simulated tissue.")
+]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
+Clusters = Annotated[str | None, Option(metavar="KEY", help="The obs column of cluster labels.")]
+Root = Annotated[
+    list[str] | None,
+    Option(metavar="LABEL", help="The cluster or cell where development begins. Repeatable."),
+]
+Lineage = Annotated[
+    list[str] | None,
+    Option(metavar="NAME[=A,B]", help="A cluster, or a name for several. Repeatable."),
+]
+Gene = Annotated[list[str] | None, Option(metavar="NAME", help="A gene to reward. Repeatable.")]
+Embedding = Annotated[str | None, Option(metavar="KEY", help="The obsm key of a 2-D embedding.")]
+Latent = Annotated[str | None, Option(metavar="KEY", help="The obsm key of the latent space.")]
+Time = Annotated[str | None, Option(metavar="KEY", help="An obs column to use as pseudotime.")]
+Grid = Annotated[int, Option(metavar="N", help="Nodes along the embedding's longer side.")]
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="The random seed.")]
+Steps = Annotated[
+    int | None, Option(metavar="N", min=1, help="Steps of training; each agent has its default.")
+]
+Revisit = Annotated[str, Option(metavar="terminate|allow", help="What a revisit does.")]
+Start = Annotated[str, Option(metavar="root|all", help="Where training episodes start.")]
+Observation = Annotated[str, Option(metavar="latent|node|cell", help="What the agent sees.")]
+Slip = Annotated[float, Option(metavar="P", help="The chance that a move goes astray.")]
+
+
+def parse_lineages(
+    texts: list[str] | None, adata: "AnnData | None", cluster_key: str | None
+) -> dict[str, list[str]]:
+    """Read ``NAME`` and ``NAME=A,B``. A real label wins over a comma or = inside it."""
+    from cellgym.data.cells import Cells
+
+    labels: list[str] = []
+    if adata is not None:
+        cells = Cells(adata, cluster_key=cluster_key)
+        labels = cells.labels if cells.keys["cluster_key"] else []
+    lineages: dict[str, list[str]] = {}
+    for text in texts or []:
+        name, equals, members = text.partition("=")
+        if text in labels or not equals:
+            name = members = text
+        known = lineages.setdefault(name.strip(), [])
+        known += _split_labels(members, labels)
+    return lineages
+
+
+def prepare_output(out: Path, data: Path | None, written: list[str]) -> None:
+    """Refuse, before any work, a folder that cannot be made or where the input would be lost."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out must be a folder, but {str(out)!r} is a file.")
+    for file in (file for pattern in written for file in out.glob(pattern)):
+        if data is not None and data.exists() and file.samefile(data):
+            raise InputError(f"{str(file)!r} is the input and would be replaced; change --out.")
+
+
+def print_files(files: list[Path]) -> None:
+    print("Wrote", *files, sep="\n  ")
+
+
+def _split_labels(text: str, labels: list[str]) -> list[str]:
+    parts, found = text.split(","), []
+    while parts:
+        joins = (",".join(parts[:n]) for n in range(len(parts), 0, -1))
+        spellings = (spelling for join in joins for spelling in (join, join.strip()))
+        label = next((spelling for spelling in spellings if spelling in labels), parts[0].strip())
+        found += [label] if label else []
+        parts = parts[label.count(",") + 1 :]
+    return found

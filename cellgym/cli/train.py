@@ -1,0 +1,99 @@
+"""``cellgym train``: one agent on one task."""
+
+import json
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from cellgym.cli import options as o
+
+if TYPE_CHECKING:
+    from cellgym.env.task import Task
+
+WRITTEN = ["model.zip", "model.npz", "agent.png", "score.json"]
+
+
+def train(
+    out: o.Out,
+    data: o.OptionalDataFile = None,
+    clusters: o.Clusters = None,
+    root: o.Root = None,
+    lineage: o.Lineage = None,
+    gene: o.Gene = None,
+    punish: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A gene that costs reward. Repeatable.")
+    ] = None,
+    mode: Annotated[
+        str, Option(metavar="decision|contribution", help="Reward early or late nodes most.")
+    ] = "decision",
+    embedding: o.Embedding = None,
+    latent: o.Latent = None,
+    time: o.Time = None,
+    grid: o.Grid = 50,
+    revisit: o.Revisit = "terminate",
+    start: o.Start = "root",
+    observation: o.Observation = "latent",
+    slip: o.Slip = 0.0,
+    agent: Annotated[str, Option(metavar="NAME", help="q, a2c, dqn or module:Class.")] = "a2c",
+    steps: o.Steps = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Train an agent on one reward, and score it."""
+    from cellgym.agents.catalogue import recipe_for
+    from cellgym.data.files import read
+    from cellgym.env.options import make_task
+
+    o.prepare_output(out, data, WRITTEN)
+    recipe_for(agent)
+    adata = None if data is None else read(data)
+    lineages = o.parse_lineages(lineage, adata, clusters)
+    rules: dict[str, Any] = {"mode": mode, "revisit": revisit, "start": start}
+    task = make_task(
+        adata,
+        cluster_key=clusters,
+        root=root,
+        target=[label for labels in lineages.values() for label in labels],
+        genes=gene,
+        punish=punish,
+        embedding=embedding,
+        latent=latent,
+        time_key=time,
+        grid=grid,
+        slip=slip,
+        **rules | {"observation": observation},
+    )
+    train_and_report(task, agent, steps, seed, out, [])
+
+
+def train_and_report(
+    task: "Task", name: str, steps: int | None, seed: int, out: Path, earlier: list[Path]
+) -> None:
+    from cellgym.agents import catalogue, evaluate, node_values, solve
+    from cellgym.agents.episodes import one_episode
+    from cellgym.data.files import staged
+    from cellgym.report.learning import save_agent_picture
+
+    recipe, logs = catalogue.recipe_for(name), out / "tensorboard"
+    agent = recipe.build(task, seed=seed, tensorboard_log=str(logs))
+    catalogue.train(agent, steps or recipe.steps, progress_bar=True)
+    evaluation = evaluate(agent, task)
+
+    with staged(out, replaces=WRITTEN) as folder:
+        if hasattr(agent, "save"):
+            agent.save(folder / "model")
+        values = solve(task).values, node_values(agent, task)
+        save_agent_picture(task, *values, one_episode(agent, task), folder / "agent.png")
+        summary = {"agent": name, "seed": seed, "score": evaluation.score, **asdict(evaluation)}
+        (folder / "score.json").write_text(json.dumps(summary, indent=2) + "\n")
+        files = [out / file.name for file in sorted(folder.iterdir())]
+
+    print(f"{name}: {evaluation}")
+    o.print_files(earlier + files)
+    if logs.exists():
+        program = Path(sys.executable).with_name("tensorboard")
+        command = [str(program) if program.exists() else program.name, "--logdir", str(logs)]
+        print(f"See the training with\n  {shlex.join(command)}")
