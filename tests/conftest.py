@@ -1,0 +1,79 @@
+from functools import cache
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cellgym
+from cellgym.cli import main
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@cache
+def small_tissue():
+    return cellgym.simulate(900, 60, seed=1)
+
+
+def real_path(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs the real data set {name}")
+    return SHARED / name
+
+
+def real(name):
+    return anndata.read_h5ad(real_path(f"{name}.h5ad"))
+
+
+def points(xy, labels, **obsm):
+    """An AnnData with an embedding and labels, but no genes."""
+    obs = pd.DataFrame(
+        {"cell_type": pd.Categorical(labels)}, index=[f"c{i}" for i in range(len(xy))]
+    )
+    return anndata.AnnData(obs=obs, obsm={"X_umap": np.asarray(xy, float), **obsm})
+
+
+def strip(n=900, seed=0):
+    """A straight band of cells, from "early" through "middle" to "late"."""
+    xy = np.random.default_rng(seed).random((n, 2)) * (9, 1.5)
+    return points(xy, np.array(["early", "middle", "late"])[(xy[:, 0] // 3).astype(int)])
+
+
+@pytest.fixture
+def tissue():
+    return small_tissue().copy()
+
+
+@pytest.fixture
+def tissue_file(tmp_path):
+    small_tissue().copy().write_h5ad(tmp_path / "tissue.h5ad")
+    return tmp_path / "tissue.h5ad"
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command line. Returns its output, or with ``fails=True`` its one-line error."""
+
+    def run(*arguments, fails=False):
+        with pytest.raises(SystemExit) as exit_info:
+            main([str(argument) for argument in arguments])
+        code = exit_info.value.code
+        if fails:
+            assert isinstance(code, str) and code.startswith("Error: ") and "\n" not in code
+            return code
+        assert not code, code
+        return capsys.readouterr().out
+
+    return run
