@@ -111,7 +111,7 @@ class A2C(Agent, sb3.A2C):
         ):
             policy = ActorCritic
             if fast_path == "table" and task is not None:
-                own = {"log_values": True} | (memory_settings(task) if memory else {})
+                own: Any = {"log_values": True} | (memory_settings(task) if memory else {})
                 defaults["policy_kwargs"] = defaults["policy_kwargs"] | own
         elif fast_path and not issubclass(policy, ActorCritic):
             fast_path, defaults = None, defaults | FROM_SAMPLES
@@ -125,7 +125,7 @@ class A2C(Agent, sb3.A2C):
         if task is not None and settings.get("_init_setup_model", True):
             remember_nodes(self.policy, task)
 
-    def learn(  # type: ignore[override]
+    def learn(
         self,
         total_timesteps: int,
         callback: Any = None,

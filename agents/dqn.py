@@ -123,7 +123,7 @@ class DQN(Agent, sb3.DQN):
         if task is not None and settings.get("_init_setup_model", True):
             remember_nodes(self.policy, task)
 
-    def learn(  # type: ignore[override]
+    def learn(
         self,
         total_timesteps: int,
         callback: Any = None,

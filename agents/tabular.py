@@ -133,7 +133,7 @@ class TabularQ(Agent):
             certain = task is not None and fast_path and not task.slip
             settings["learning_rate"] = 1.0 if certain else LinearSchedule(0.5, 0.02, 1.0)
         super().__init__(
-            BasePolicy,  # type: ignore[type-abstract]
+            BasePolicy,
             env,
             settings["learning_rate"],
             tensorboard_log=tensorboard_log,
@@ -167,7 +167,7 @@ class TabularQ(Agent):
     def exploration_rate(self) -> float:
         return float(self._epsilon(self.num_timesteps))
 
-    def learn(  # type: ignore[override]
+    def learn(
         self,
         total_timesteps: int,
         callback: Any = None,

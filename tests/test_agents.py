@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import TransformAction, TransformObservation, TransformReward
 from scipy.stats import spearmanr
-from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnRewardThreshold
+from stable_baselines3.common.callbacks import (
+    CheckpointCallback,
+    EvalCallback,
+    StopTrainingOnRewardThreshold,
+)
 from stable_baselines3.common.env_util import make_vec_env as copies_of
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor

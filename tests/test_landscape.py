@@ -61,7 +61,9 @@ def test_an_island_is_bridged_to_similar_cells_not_to_near_ones():
     # In the picture it lies beyond the late cells; in latent space, beside the early ones.
     latent = np.vstack([band.obsm["X_umap"], island - np.array([10, -1.4])])
     labels = [*band.obs["cell_type"], *["island"] * 150]
-    land = landscape(points(np.vstack([band.obsm["X_umap"], island]), labels, X_pca=latent), "early")
+    land = landscape(
+        points(np.vstack([band.obsm["X_umap"], island]), labels, X_pca=latent), "early"
+    )
     assert land.bridge_names == ["island to early"]
     assert reachable(land)[~land.terminal].all()
 

@@ -37,7 +37,7 @@ TISSUES = {
 
 def simulated_tasks(names: list[str], **options: Any) -> dict[str, Task]:
     """Return all four rewards on each named tissue."""
-    tasks = {}
+    tasks: dict[str, Task] = {}
     for name in names:
         require_choice("tissue", name, TISSUES)
         tissue = TISSUES[name]

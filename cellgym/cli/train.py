@@ -52,6 +52,7 @@ def train(
     adata = None if data is None else read(data)
     lineages = o.parse_lineages(lineage, adata, clusters)
     rules: dict[str, Any] = {"mode": mode, "revisit": revisit, "start": start}
+    rules |= {"observation": observation, "slip": slip}
     task = make_task(
         adata,
         cluster_key=clusters,
@@ -63,8 +64,7 @@ def train(
         latent=latent,
         time_key=time,
         grid=grid,
-        slip=slip,
-        **rules | {"observation": observation},
+        **rules,
     )
     train_and_report(task, agent, steps, seed, out, [])
 

@@ -1,6 +1,6 @@
 """Compiled loops that apply the step rule to many episodes at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -10,8 +10,9 @@ from cellgym.env.task import Task
 from cellgym.landscape.grid import N_ACTIONS
 
 # These loops allocate nothing, and counting references to arrays would take most of their time.
-kernel = njit(cache=True, _nrt=False)
-inlined = njit(inline="always", _nrt=False)
+_UNCOUNTED: dict[str, Any] = {"_nrt": False}
+kernel = njit(cache=True, **_UNCOUNTED)
+inlined = njit(inline="always", **_UNCOUNTED)
 
 move = inlined(rule.move)
 slipped = inlined(rule.slipped)

@@ -47,5 +47,7 @@ def save_learning_curves(bands: dict[str, pd.DataFrame], threshold: float, file:
             ax.xaxis.set_major_formatter("{x:,.10g}")
             ax.xaxis.set_minor_formatter("")
         axes[0].set_ylabel("score (interquartile mean, 95% interval)")
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right", frameon=False)
+        figure.legend(
+            *axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False
+        )
         figure.savefig(file)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from textwrap import fill
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
@@ -27,8 +29,8 @@ class Maps:
 
     def __init__(self, adata: AnnData) -> None:
         self.adata, self.record = adata, adata.uns["cellgym"]
-        keys = {key: self.record[key] or None for key in ("cluster_key", "embedding")}
-        self.cells = Cells(adata, **keys)
+        key, embedding = self.record["cluster_key"] or None, self.record["embedding"]
+        self.cells = Cells(adata, cluster_key=key, embedding=embedding)
         with silenced():
             points = self.cells.embedding
         # A shuffle keeps the file's last cluster from hiding the rest.
@@ -42,9 +44,10 @@ class Maps:
         self.frame = np.array([low, high]) + 0.03 * (high - low).max() * np.array([[-1], [1]])
         self.aspect = float(np.clip((high - low)[1] / (high - low)[0], 0.5, 1.3))
 
-    def scatter(self, ax: Axes, values: np.ndarray, title: str, **style: object) -> object:
-        size = np.clip(15_000 / len(self.points), 0.6, 25) * ax.figure.get_figwidth() ** 0.25
-        drawn = ax.scatter(*self.points.T, c=values[self.shown], s=size, linewidths=0, **style)
+    def scatter(self, ax: Axes, values: np.ndarray, title: str, **style: Any) -> PathCollection:
+        size = 1.9 * np.clip(15_000 / len(self.points), 0.6, 25)
+        x, y = self.points.T
+        drawn = ax.scatter(x, y, c=values[self.shown], s=size, linewidths=0, **style)
         ax.set(xlim=self.frame[:, 0], ylim=self.frame[:, 1], aspect="equal", xticks=[], yticks=[])
         ax.set_frame_on(False)
         ax.set_title(fill(title, 38))
@@ -60,7 +63,7 @@ class Maps:
         source = self.record["time_key"] or "from " + ", ".join(self.record["root"])
         time = self.adata.obs["cellgym_pseudotime"].to_numpy()
         drawn = self.scatter(axes[-1], time, f"Pseudotime ({source})", vmin=0, vmax=1)
-        figure.colorbar(drawn, ax=axes[-1], shrink=0.6)  # type: ignore[arg-type]
+        figure.colorbar(drawn, ax=axes[-1], shrink=0.6)
         return figure
 
     def intensities(self, columns: range) -> Figure:
