@@ -6,6 +6,7 @@ import numpy as np
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.type_aliases import RolloutReturn
 from stable_baselines3.common.utils import LinearSchedule, polyak_update
 from torch import Tensor, nn
@@ -229,6 +230,12 @@ class DQN(Agent, sb3.DQN):
     def dump_logs(self) -> None:
         self._record_progress()
         super().dump_logs()
+
+    def _setup_model(self) -> None:
+        # SB3 saves the buffer that it chose for n_steps, and on loading takes it for the user's.
+        if self.replay_buffer_class is NStepReplayBuffer and self.n_steps > 1:
+            self.replay_buffer_class = None
+        super()._setup_model()
 
     def _sample_action(
         self, learning_starts: int, action_noise: Any = None, n_envs: int = 1

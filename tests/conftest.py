@@ -63,6 +63,15 @@ def tissue_file(tmp_path):
 
 
 @pytest.fixture
+def private_ray(tmp_path, monkeypatch):
+    """Keep a local Ray to this machine. Without a cluster file it asks which cloud it is on."""
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback only
+
+
+@pytest.fixture
 def command(capsys):
     """Run the command line. Returns its output, or with ``fails=True`` its one-line error."""
 

@@ -32,7 +32,10 @@ def test_the_suite_is_fixed():
     """If this fails, the suite has changed and needs a new version."""
     tasks = suite.simulated_tasks(list(suite.TISSUES)).values()
     found = [(task.n_nodes, round(task.reward[task.legal].sum())) for task in tasks]
-    assert (suite.VERSION, found) == (1, [])
+    assert suite.VERSION == 1
+    assert found[:4] == [(285, 396), (285, 228), (285, 480), (285, 344)]
+    assert found[4:8] == [(723, 612), (723, 357), (723, 1245), (723, 875)]
+    assert found[8:] == [(1306, 842), (1306, 453), (1306, 2020), (1306, 1270)]
 
 
 def test_bench_reports_and_resumes(command, tmp_path, caplog):
@@ -50,8 +53,7 @@ def test_bench_reports_and_resumes(command, tmp_path, caplog):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "runs.csv")[RESULTS], first[RESULTS])
 
 
-def test_a_ray_cluster_gives_the_same_runs(command, tissue_file, tmp_path):
-    pytest.importorskip("ray")
+def test_a_ray_cluster_gives_the_same_runs(command, tissue_file, tmp_path, private_ray):
     task = ["bench", tissue_file, "--root", "Stem", "--lineage", "Fate A", "--seeds", 2]
     task += ["--agent", "q", "--steps", 100_000]
     command(*task, "--workers", 1, "--out", tmp_path / "here")

@@ -95,7 +95,14 @@ def test_starts_follow_the_root_or_a_gene(tissue):
     marker = tissue.var.query("role == 'marker' and cell_type == 'Fate A'")["true_on"].idxmin()
     assert (start_clusters() == "Stem").mean() > 0.95
     assert (start_clusters(start="all") == "Fate A").mean() < 0.35
-    assert (start_clusters(start_genes=marker) == "Fate A").mean() > 0.4
+
+    env = gym.make("CellFate-v0", data=tissue, root="Stem", target="Fate B", start_genes=marker)
+    landscape = env.unwrapped.task.landscape
+    level = landscape.expression([marker])[:, 0]
+    inside = level[~landscape.terminal]
+    drawn = level[[env.reset(seed=seed)[1]["node"] for seed in range(2000)]]
+    assert drawn.mean() == pytest.approx(np.average(inside, weights=inside), abs=0.02)
+    assert drawn.mean() > inside.mean() + 0.05
 
 
 def test_slips_happen_at_the_stated_rate():

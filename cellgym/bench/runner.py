@@ -82,7 +82,7 @@ def _on_ray(runs: list[Run], tasks: dict[str, Task], address: str) -> Finished:
     except ImportError:
         raise InputError('Ray is not installed; install cellgym with its "ray" extra.') from None
     try:
-        ray.init(address, log_to_driver=False)
+        ray.init(address, log_to_driver=False, include_dashboard=False)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"Cannot reach Ray at {address!r}: {error}") from error
     try:
