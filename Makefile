@@ -20,7 +20,7 @@ benchmark: .venv/installed .venv-peers/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
 	touch $@
 
-.venv-peers/installed: scripts/peers.txt
+.venv-peers/installed: scripts/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet -r scripts/peers.txt
+	.venv-peers/bin/pip install --quiet -r scripts/peers/requirements.txt
 	touch $@

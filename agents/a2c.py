@@ -22,10 +22,9 @@ from cellgym.messages import InputError, require_choice, require_range
 FastPath = Literal["table", "rollouts"] | None
 
 FROM_SAMPLES: dict[str, Any] = {
-    "learning_rate": 1e-3,
-    "n_steps": 32,
-    "gae_lambda": 0.95,
-    "ent_coef": 0.001,
+    "learning_rate": 3e-3,
+    "gae_lambda": 0.9,
+    "ent_coef": 0.05,
     "policy_kwargs": {"optimizer_kwargs": {"fused": True}},
 }
 FROM_TABLE: dict[str, Any] = {
@@ -38,6 +37,8 @@ FROM_TABLE: dict[str, Any] = {
         "optimizer_kwargs": {"betas": (0.5, 0.999), "fused": True},
     },
 }
+# Sampled returns need some length, and stepping an env is too slow to update seldom.
+ROLLOUT_LENGTHS = {"table": (1, 512), "rollouts": (16, 512), None: (8, 32)}
 PAPER: dict[str, Any] = {
     "learning_rate": 5e-4,
     "n_steps": 50,
@@ -104,8 +105,9 @@ class A2C(Agent, sb3.A2C):
 
         defaults = PAPER if preset else FROM_TABLE if fast_path == "table" else FROM_SAMPLES
         defaults = {"gamma": discount_of(env), "device": "cpu", "use_rms_prop": False} | defaults
-        if fast_path and not preset:
-            defaults["n_steps"] = steps_per_env(env)
+        if not preset:
+            low, high = ROLLOUT_LENGTHS[fast_path]
+            defaults["n_steps"] = min(max(steps_per_env(env), low), high)
         if policy == "MlpPolicy" and isinstance(
             getattr(env, "action_space", None), spaces.Discrete
         ):

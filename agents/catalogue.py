@@ -40,6 +40,17 @@ class Recipe:
         return maker(*leading, **{k: offered[k] for k in known & set(offered)} | self.settings)
 
 
+# The best that scripts/tune_stock_agents.py finds.
+STOCK_A2C = {"learning_rate": 3e-3, "n_steps": 8, "ent_coef": 0.05, "gae_lambda": 0.8}
+STOCK_DQN = {
+    "learning_rate": 1e-3,
+    "batch_size": 512,
+    "train_freq": 1,
+    "n_steps": 8,
+    "target_update_interval": 1000,
+    "exploration_fraction": 0.05,
+    "buffer_size": 100_000,
+}
 RECIPES = {
     "exact": Recipe("cellgym.agents:solve", 0, reads_table=True),
     "q": Recipe("cellgym.agents:TabularQ", 2_000_000),
@@ -47,10 +58,10 @@ RECIPES = {
     "dqn": Recipe("cellgym.agents:DQN", reads_table=True),
     "a2c-rollouts": Recipe("cellgym.agents:A2C", 5_000_000, 256, {"fast_path": "rollouts"}),
     "q-generic": Recipe("cellgym.agents:TabularQ", 1_000_000, 64, {"fast_path": None}),
-    "a2c-generic": Recipe("cellgym.agents:A2C", 1_000_000, 256, {"fast_path": None}),
-    "dqn-generic": Recipe("cellgym.agents:DQN", 500_000, 64, {"fast_path": None}),
-    "sb3-a2c": Recipe("stable_baselines3:A2C", 1_000_000, 256, {}),
-    "sb3-dqn": Recipe("stable_baselines3:DQN", 500_000, 64, {}),
+    "a2c-generic": Recipe("cellgym.agents:A2C", 2_000_000, 256, {"fast_path": None}),
+    "dqn-generic": Recipe("cellgym.agents:DQN", 500_000, 256, {"fast_path": None}),
+    "sb3-a2c": Recipe("stable_baselines3:A2C", 2_000_000, 256, STOCK_A2C),
+    "sb3-dqn": Recipe("stable_baselines3:DQN", 500_000, 256, STOCK_DQN),
 }
 
 

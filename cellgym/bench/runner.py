@@ -100,7 +100,8 @@ def _code_of(agent: str) -> str:
     """Identify an agent's code, so that editing it makes its runs happen again."""
     recipe = recipe_for(agent)
     source = inspect.getsourcefile(recipe.maker())
-    return _digest(__version__, repr(recipe.steps), Path(source).read_bytes() if source else "")
+    settings = repr((recipe.steps, recipe.n_envs, recipe.settings))
+    return _digest(__version__, settings, Path(source).read_bytes() if source else "")
 
 
 def _digest(*parts: Any) -> str:

@@ -1,6 +1,6 @@
 """Time scRL on one data set. Runs in the peers' own environment, which has no cellgym.
 
-python scrl_peer.py JOB.json RESULT.json
+python run_scrl.py JOB.json RESULT.json
 """
 
 import json

@@ -1,0 +1,27 @@
+"""Measure cellgym beside its peers, and print the tables of docs/performance.md."""
+
+import argparse
+import os
+import platform
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.harness import Harness
+
+SECTIONS = ["fate", "agents"]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {SECTIONS}; by default, all")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of real data sets")
+    parser.add_argument("--peers", type=Path, required=True, help="a python that has the peers")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
+    parser.add_argument(
+        "--reuse-peers", action="store_true", help="read the peers' results from an earlier run"
+    )
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    harness = Harness(arguments.data, arguments.peers, arguments.out, arguments.reuse_peers)
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for section in arguments.sections or SECTIONS:
+        import_module(f"benchmarks.{section}").measure(harness)
