@@ -54,8 +54,8 @@ STOCK_DQN = {
 RECIPES = {
     "exact": Recipe("cellgym.agents:solve", 0, reads_table=True),
     "q": Recipe("cellgym.agents:TabularQ", 2_000_000),
-    "a2c": Recipe("cellgym.agents:A2C", reads_table=True),
-    "dqn": Recipe("cellgym.agents:DQN", reads_table=True),
+    "a2c": Recipe("cellgym.agents:A2C", 100_000, reads_table=True),
+    "dqn": Recipe("cellgym.agents:DQN", 100_000, reads_table=True),
     "a2c-rollouts": Recipe("cellgym.agents:A2C", 5_000_000, 256, {"fast_path": "rollouts"}),
     "q-generic": Recipe("cellgym.agents:TabularQ", 1_000_000, 64, {"fast_path": None}),
     "a2c-generic": Recipe("cellgym.agents:A2C", 2_000_000, 256, {"fast_path": None}),

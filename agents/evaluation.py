@@ -83,14 +83,18 @@ def evaluate(
             scored on the unwrapped rewards.
         masks: whether to pass ``action_masks`` to an agent that takes them.
     """
-    task = task_of(env)
+    task, bare = task_of(env), bare_task(env)
+    own = type(agent).__module__.startswith("cellgym.agents.") and hasattr(agent, "outputs")
+    if own and deterministic and masks and bare and not task.observations.random:
+        # One forward pass gives the whole policy. A subclass may predict otherwise.
+        return evaluate_preferences(agent.outputs(task.observations.rows)[0], task, seed)
     scale = yardstick(task)
     predictor = Predictor(agent, deterministic=deterministic, masks=masks)
     starts = scale.starts if deterministic else scale.repeated
-    return scale.measure(returns_of(predictor, env, bare_task(env), starts, seed))
+    return scale.measure(returns_of(predictor, env, bare, starts, seed))
 
 
-def evaluate_preferences(preferences: np.ndarray, task: Task) -> Evaluation:
+def evaluate_preferences(preferences: np.ndarray, task: Task, seed: int = 0) -> Evaluation:
     """Score the greedy policy of a nodes × actions table, without calling any network."""
     scale = yardstick(task)
-    return scale.measure(play(task, by_preference(preferences), scale.starts))
+    return scale.measure(play(task, by_preference(preferences), scale.starts, seed))

@@ -1,6 +1,7 @@
 """What all three agents promise."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -200,3 +201,10 @@ def test_a_table_refuses_a_file_that_is_not_its_own(tmp_path):
     TabularQ(make(observation="node")).save(tmp_path / "model")
     with pytest.raises(InputError, match="other observations"):
         TabularQ.load(tmp_path / "model", make(observation="node", grid=10))
+
+
+@every_agent
+def test_scoring_from_one_forward_pass_equals_calling_predict(kind):
+    env = make(revisit="terminate", slip=0.1)
+    model = build(kind, env).learn(5000)
+    assert evaluate(model, env) == evaluate(SimpleNamespace(predict=model.predict), env)
