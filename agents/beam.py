@@ -20,7 +20,7 @@ def best_self_avoiding_returns(solution: Solution, starts: np.ndarray) -> np.nda
 @njit(cache=True)
 def _search(table: Table, gamma: float, bound: np.ndarray, starts: np.ndarray) -> np.ndarray:
     size = table.n_nodes
-    next_node, rewards, done = table.next, table.reward, table.done
+    next_node, rewards, done, penalty = table.next, table.reward, table.done, table.revisit_reward
     best = np.full(len(starts), -np.inf)
     visited, spare = np.zeros(WIDTH * size, np.bool_), np.zeros(WIDTH * size, np.bool_)
     nodes, returns = np.zeros(WIDTH, np.int64), np.zeros(WIDTH)
@@ -36,12 +36,13 @@ def _search(table: Table, gamma: float, bound: np.ndarray, starts: np.ndarray) -
         for step in range(table.max_steps):
             count = 0
             for path in range(width):
+                here, offset = nodes[path], path * size
                 for action in range(N_ACTIONS):
-                    seen = visited[path * size + next_node[nodes[path] * N_ACTIONS + action]]
+                    seen = visited[offset + next_node[here * N_ACTIONS + action]]
                     node, reward, ends = move(
-                        next_node, rewards, done, visited, path * size, True, nodes[path], action
+                        next_node, rewards, done, penalty, visited, offset, True, here, action
                     )
-                    visited[path * size + node] = seen  # only looking: take the mark back
+                    visited[offset + node] = seen  # only looking: take the mark back
                     total = returns[path] + discount * reward
                     hope = total + discount * gamma * bound[node]
                     if ends or step + 1 == table.max_steps:

@@ -38,7 +38,7 @@ def test_values_equal_brute_force():
 @given(st.integers(0, 999), st.floats(0.1, 0.99), st.sampled_from([0, 0.2, 1]))
 def test_values_solve_the_linear_programme(seed, gamma, slip):
     reward = np.random.default_rng(seed).normal(size=TINY.reward.shape)
-    task = replace(TINY, reward=reward, gamma=gamma, slip=slip)
+    task = replace(TINY, unshaped_reward=reward, gamma=gamma, slip=slip)
     chance = (1 - slip) * np.eye(8) + slip / 8
     nodes = np.eye(task.n_nodes)
     onward = np.einsum("ab,nbm->nam", chance, nodes[task.next] * ~task.done[..., None])

@@ -1,24 +1,25 @@
 """Pseudotime, and decision and contribution intensities, for every cell."""
 
-import warnings
 from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData, ImplicitModificationWarning
+from anndata import AnnData
 from tqdm import tqdm
 
 from cellgym import __version__
+from cellgym.agents.exact import solve
 from cellgym.analysis.valuation import Valuation
 from cellgym.data.cells import Cells, Data, Names, as_names, open_data
+from cellgym.data.fields import by_slot, put_fields
 from cellgym.env.observations import Observation
 from cellgym.env.options import task_for
 from cellgym.env.rewards import MODES, Goal
 from cellgym.landscape import Landscape
 from cellgym.landscape.projection import unit_range
-from cellgym.messages import InputError, listing, notice, require_range
+from cellgym.messages import InputError, listing, require_range
 
 FORMAT_VERSION = 1
 
@@ -33,6 +34,7 @@ def fate(
     embedding: str | None = None,
     latent: str | None = None,
     time_key: str | None = None,
+    velocity_weight: float = 0.0,
     grid: int = 50,
     beta: float = 1.0,
     agent: Any = "exact",
@@ -78,14 +80,18 @@ def fate(
         levels = landscape.expression(gene_names).T
         goals += [Goal(level, np.zeros_like(level), discrete=False) for level in levels]
 
+    rewards: dict[str, Any] = {"beta": beta, "velocity_weight": velocity_weight}
+    # What the flow pays with no target at all says nothing about any target.
+    nothing = Goal(np.zeros_like(landscape.time), np.zeros_like(landscape.time), discrete=False)
+    drifting = solve(task_for(landscape, nothing, "decision", **rewards)).values
     values = {mode: np.empty((landscape.grid.n_nodes, len(goals))) for mode in MODES}
     maps = list(product(range(len(goals)), MODES))
     for i, mode in tqdm(maps, desc="Fate maps", unit="map", delay=1):
-        task = task_for(landscape, goals[i], mode, beta=beta, observation=observation)
-        values[mode][:, i] = valuation(task, f"the {mode} map of {targets[i]!r}")
+        task = task_for(landscape, goals[i], mode, **rewards, observation=observation)
+        values[mode][:, i] = valuation(task, f"the {mode} map of {targets[i]!r}") - drifting
 
     pairs = [(name, label) for name, labels in members.items() for label in labels]
-    settings = cells.keys | landscape.settings | {"beta": beta, "seed": seed}
+    settings = cells.keys | landscape.settings | rewards | {"seed": seed}
     record = {
         "format_version": FORMAT_VERSION,
         "version": __version__,
@@ -103,7 +109,8 @@ def fate(
     intensities = {
         f"cellgym_{mode}": unit_range(landscape.projection.to_cells(values[mode])) for mode in MODES
     }
-    _annotate(adata, cells.computed | intensities | {"cellgym_pseudotime": landscape.cell_time})
+    time = {"cellgym_pseudotime": landscape.cell_time}
+    put_fields(adata, **by_slot(cells.computed | intensities | time))
     adata.uns["cellgym"] = record
     return adata
 
@@ -127,14 +134,3 @@ def _lineage_members(lineages: Mapping[str, Names] | Names | None) -> dict[str, 
     if empty := [name for name, labels in members.items() if not labels]:
         raise InputError(f"The lineage {listing(empty)} has no clusters.")
     return members
-
-
-def _annotate(adata: AnnData, fields: dict[str, Any]) -> None:
-    """Put columns in obs and matrices in obsm."""
-    if replaced := [key for key in fields if key in adata.obs or key in adata.obsm]:
-        notice(f"Replacing {listing(replaced)}.")
-    with warnings.catch_warnings():
-        # A view becomes an AnnData of its own, which is how its parent is spared.
-        warnings.simplefilter("ignore", ImplicitModificationWarning)
-        for key, values in fields.items():
-            (adata.obs if values.ndim == 1 else adata.obsm)[key] = values

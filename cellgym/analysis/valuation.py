@@ -34,8 +34,9 @@ class Valuation:
             agent = self.recipe.build(task, seed=self.seed)
             train(agent, self.steps or 0)
             return node_values(agent, task)
-        if any(np.array_equal(own.reward, task.reward) for own in self._trained_on()):
-            return node_values(self.agent, task)
+        for own in self._trained_on():
+            if np.array_equal(own.unshaped_reward, task.unshaped_reward):
+                return node_values(self.agent, task) + own.potential  # which undoes any shaping
         # Its critic answers for some other reward, or for nobody knows which.
         notice(f"Valuing {what} by rolling out the given agent, which was not trained on it here.")
         return rolled_out_values(self.agent, task)

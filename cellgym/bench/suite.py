@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cellgym.data.cells import Data, open_data
+from cellgym.data.fields import by_slot, put_fields
 from cellgym.data.simulator import DEFAULT_TREE, simulate
 from cellgym.env.options import make_task
 from cellgym.env.rewards import MODES
@@ -65,6 +66,5 @@ def tasks_of(
             task.observations.space()
             if computed := task.landscape.cells.computed:
                 adata = adata.copy()
-                for key, values in computed.items():
-                    (adata.obs if values.ndim == 1 else adata.obsm)[key] = values
+                put_fields(adata, **by_slot(computed))
     return tasks

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from cellgym.cli import bench, demo, run, train
+from cellgym.cli import bench, demo, run, train, velocity
 from cellgym.messages import InputError, notice
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, run.run, train.train, bench.bench):
+for command in (demo.demo, run.run, train.train, bench.bench, velocity.velocity):
     app.command()(command)
 
 

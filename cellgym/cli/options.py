@@ -1,5 +1,7 @@
 """The options that several commands share, and how to read them."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,7 +29,13 @@ Lineage = Annotated[
 Gene = Annotated[list[str] | None, Option(metavar="NAME", help="A gene to reward. Repeatable.")]
 Embedding = Annotated[str | None, Option(metavar="KEY", help="The obsm key of a 2-D embedding.")]
 Latent = Annotated[str | None, Option(metavar="KEY", help="The obsm key of the latent space.")]
-Time = Annotated[str | None, Option(metavar="KEY", help="An obs column to use as pseudotime.")]
+Time = Annotated[
+    str | None,
+    Option(metavar="KEY|velocity", help="An obs column, or RNA velocity's time, as pseudotime."),
+]
+VelocityWeight = Annotated[
+    float, Option(metavar="W", min=0, max=1, help="The reward for a move along RNA velocity.")
+]
 Grid = Annotated[int, Option(metavar="N", help="Nodes along the embedding's longer side.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="The random seed.")]
 Steps = Annotated[
@@ -59,6 +67,23 @@ def parse_lineages(
     return lineages
 
 
+def time_key(
+    time: str | None, adata: "AnnData", cluster_key: str | None, root: list[str] | None, seed: int
+) -> str | None:
+    """Return the obs column that ``--time`` means, fitting velocity if the file has none."""
+    from cellgym.data.cells import VELOCITY_TIME
+
+    if time != "velocity":
+        return time
+    if VELOCITY_TIME not in adata.obs:
+        from cellgym.velocity import VeloVAE
+
+        model = VeloVAE(adata, cluster_key=cluster_key, root=root, seed=seed)
+        model.train(progress_bar=True).annotate()
+        print(f"Fitted velocity: {model.direction}.")
+    return VELOCITY_TIME
+
+
 def prepare_output(out: Path, data: Path | None, written: list[str]) -> None:
     """Refuse, before any work, a folder that cannot be made or where the input would be lost."""
     if out.exists() and not out.is_dir():
@@ -70,6 +95,12 @@ def prepare_output(out: Path, data: Path | None, written: list[str]) -> None:
 
 def print_files(files: list[Path]) -> None:
     print("Wrote", *files, sep="\n  ")
+
+
+def print_tensorboard_command(logs: Path) -> None:
+    program = Path(sys.executable).with_name("tensorboard")
+    command = [str(program) if program.exists() else program.name, "--logdir", str(logs)]
+    print(f"See the training with\n  {shlex.join(command)}")
 
 
 def _split_labels(text: str, labels: list[str]) -> list[str]:

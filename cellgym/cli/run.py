@@ -29,6 +29,7 @@ def run(
     embedding: o.Embedding = None,
     latent: o.Latent = None,
     time: o.Time = None,
+    velocity_weight: o.VelocityWeight = 0.0,
     grid: o.Grid = 50,
     agent: Annotated[
         str, Option(metavar="NAME", help="Whose values to map: exact, q, a2c, dqn or module:Class.")
@@ -38,19 +39,25 @@ def run(
 ) -> None:
     """Map pseudotime, and decision and contribution intensities."""
     from cellgym.analysis.intensities import fate
+    from cellgym.data.cells import Cells
     from cellgym.data.files import read
 
     o.prepare_output(out, data, WRITTEN)
     adata = read(data)
+    lineages = o.parse_lineages(lineage, adata, clusters)
+    if time == "velocity":  # refuse a wrong name before fitting
+        named = [label for labels in lineages.values() for label in labels]
+        Cells(adata, cluster_key=clusters, embedding=embedding).check_names(named, gene or [])
     fate(
         adata,
         cluster_key=clusters,
         root=root,
-        lineages=o.parse_lineages(lineage, adata, clusters),
+        lineages=lineages,
         genes=gene,
         embedding=embedding,
         latent=latent,
-        time_key=time,
+        time_key=o.time_key(time, adata, clusters, root, seed),
+        velocity_weight=velocity_weight,
         grid=grid,
         agent=agent,
         steps=steps,

@@ -1,8 +1,6 @@
 """``cellgym train``: one agent on one task."""
 
 import json
-import shlex
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -33,6 +31,10 @@ def train(
     embedding: o.Embedding = None,
     latent: o.Latent = None,
     time: o.Time = None,
+    shaping: Annotated[
+        str | None, Option(metavar="KEY|velocity", help="An obs column as a shaping potential.")
+    ] = None,
+    velocity_weight: o.VelocityWeight = 0.0,
     grid: o.Grid = 50,
     revisit: o.Revisit = "terminate",
     start: o.Start = "root",
@@ -51,6 +53,8 @@ def train(
     recipe_for(agent)
     adata = None if data is None else read(data)
     lineages = o.parse_lineages(lineage, adata, clusters)
+    if adata is not None:
+        time, shaping = (o.time_key(key, adata, clusters, root, seed) for key in (time, shaping))
     rules: dict[str, Any] = {"mode": mode, "revisit": revisit, "start": start}
     rules |= {"observation": observation, "slip": slip}
     task = make_task(
@@ -63,6 +67,8 @@ def train(
         embedding=embedding,
         latent=latent,
         time_key=time,
+        shaping=shaping,
+        velocity_weight=velocity_weight,
         grid=grid,
         **rules,
     )
@@ -94,6 +100,4 @@ def train_and_report(
     print(f"{name}: {evaluation}")
     o.print_files(earlier + files)
     if logs.exists():
-        program = Path(sys.executable).with_name("tensorboard")
-        command = [str(program) if program.exists() else program.name, "--logdir", str(logs)]
-        print(f"See the training with\n  {shlex.join(command)}")
+        o.print_tensorboard_command(logs)

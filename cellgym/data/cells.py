@@ -24,6 +24,7 @@ Data: TypeAlias = "str | os.PathLike[str] | AnnData | Unowned"
 EMBEDDINGS = ("umap", "tsne", "draw_graph_fa", "draw_graph_fr", "spring", "phate", "tree")
 LATENTS = ("pca_harmony", "harmony", "scvi", "pca", "lda", "diffmap")
 CLUSTER_KEYS = ("cell_type", "celltype", "clusters", "leiden", "louvain", "seurat_clusters")
+VELOCITY_TIME = "velovae_time"
 FEWEST_CELLS = 10
 LATENT_COLUMNS = 50
 
@@ -174,6 +175,18 @@ class Cells:
         if not groups:
             raise InputError(f"Name a root: a cell, or a cluster among {listing(self.labels)}.")
         return groups
+
+    def earliest(self, time_key: str) -> str:
+        """Name the cluster that comes first or, with no clusters, a typical early cell."""
+        time = pd.Series(self.numbers(time_key)).replace([np.inf, -np.inf], np.nan)
+        if time.isna().all():
+            raise InputError(f"obs[{time_key!r}] is missing for every cell.")
+        if self.keys["cluster_key"] is not None:
+            return str(time.groupby(self.clusters, observed=True).median().idxmin())
+        early = time[np.isfinite(self.embedding[:, 0])].nsmallest(max(3, len(time) // 100)).index
+        points = self.embedding[early]
+        central = np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()
+        return str(self.adata.obs_names[early[central]])
 
     def row_of(self, cell: str) -> int:
         return find_cell(self.adata.obs_names, cell)

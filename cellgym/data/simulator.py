@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ from anndata import AnnData
 from scipy import sparse
 from scipy.special import exprel
 
-from cellgym.messages import InputError, listing, require_range
+from cellgym.messages import InputError, listing, require_choice, require_range
+
+Program = Literal["mixed", "repression", "boost"]
 
 DEFAULT_TREE: dict[str, str | None] = {
     "Stem": None,
@@ -20,6 +23,7 @@ DEFAULT_TREE: dict[str, str | None] = {
 }
 STAGE = 6.0  # how long a cell stays one type, in units of the typical splicing time
 BASAL = 0.05  # transcription of a gene that is off, relative to on
+BOOST = 5.0
 WIDTH = 0.07  # of a branch in the embedding, relative to its length
 CHUNK_ENTRIES = 2_000_000
 COMPONENTS = 20
@@ -31,6 +35,8 @@ def simulate(
     *,
     tree: Mapping[str, str | None] = DEFAULT_TREE,
     depth: float = 5.0,
+    program: Program = "mixed",
+    true_layers: bool = False,
     seed: int = 0,
 ) -> AnnData:
     """Simulate cells that differentiate along a tree of types.
@@ -41,22 +47,27 @@ def simulate(
     Args:
         tree: each type's parent, with None for a root. Parents come before their children.
         depth: the typical unspliced count of a gene that is on.
+        program: with "repression", genes only switch off. With "boost", those that stay on are
+            transcribed five times as fast in the last third of the tissue.
+        true_layers: whether to add the dense layers ``true_transcription`` and ``true_velocity``.
 
     Returns an AnnData with:
         X, layers["spliced"], layers["unspliced"]: sparse counts.
         obs: ``cell_type``, ``true_time``, and ``true_lineage``, the leaf that the cell reaches.
         var: ``true_alpha``, ``true_beta``, ``true_gamma``, ``true_on``, ``true_off``, the
-            ``role`` and the ``cell_type`` that it serves. A gene with the role "driver"
-            switches on before its type's branch point, in the cells that will take that branch.
+            share of α left after that (``true_late``), the ``role`` and the ``cell_type`` that it
+            serves. A "driver" switches on before its type's branch point, in the cells that will
+            take that branch.
         obsm: ``X_tree``, a drawing of the tree, and ``X_pca``.
     """
     require_range("n_cells", n_cells, 1, whole=True)
     require_range("n_genes", n_genes, 1, whole=True)
     require_range("depth", depth, 0.01, 10_000)
+    require_choice("program", program, get_args(Program))
     rng = np.random.default_rng(seed)
     types = _Tree.of(tree)
     obs, position, lateral = _draw_cells(types, n_cells, rng)
-    var = _draw_genes(types, n_genes, depth, rng)
+    var = _draw_genes(types, n_genes, depth, program, rng)
 
     leaf = obs["true_lineage"].cat.codes.to_numpy()
     time = obs["true_time"].to_numpy()
@@ -72,11 +83,14 @@ def simulate(
 
     obs["true_lateral"] = lateral
     counts = sparse.vstack(spliced, format="csr")
+    layers = {"spliced": counts, "unspliced": sparse.vstack(unspliced, format="csr")}
+    if true_layers:
+        layers |= _true_layers(time, on_path[leaf], lateral, var)
     return AnnData(
         counts.copy(),
         obs=obs,
         var=var,
-        layers={"spliced": counts, "unspliced": sparse.vstack(unspliced, format="csr")},
+        layers=layers,
         obsm={"X_tree": position, "X_pca": _components(spliced)},
     )
 
@@ -88,18 +102,33 @@ def expected_counts(
 
     ``on_path`` (cells × genes) says whether the gene's type lies on the cell's lineage.
     """
-    alpha, beta, gamma, on, off = (
-        var[f"true_{name}"].to_numpy() for name in ("alpha", "beta", "gamma", "on", "off")
-    )
+    alpha, beta, gamma = (var[f"true_{name}"].to_numpy() for name in ("alpha", "beta", "gamma"))
     u, s = BASAL / beta, BASAL / gamma
-    for sign, switch in ((1, on), (-1, off)):
+    for switch, height in _switches(var):
         elapsed = np.clip(time[:, None] - switch, 0, 100)  # 100 is as good as for ever
         lag = elapsed * np.exp(-np.minimum(beta, gamma) * elapsed)
         lag *= exprel(-np.abs(gamma - beta) * elapsed)
-        step = sign * (1 - BASAL) * on_path
+        step = height * on_path
         u = u + step * -np.expm1(-beta * elapsed) / beta
         s = s + step * (-np.expm1(-gamma * elapsed) / gamma - lag)
     return alpha * u, alpha * s
+
+
+def _switches(var: pd.DataFrame) -> list[tuple[np.ndarray, np.ndarray | float]]:
+    """List when transcription changes, and by what share of α."""
+    on, off, late = (var[f"true_{name}"].to_numpy() for name in ("on", "off", "late"))
+    return [(on, 1 - BASAL), (off, late - 1)]
+
+
+def _true_layers(
+    time: np.ndarray, on_path: np.ndarray, lateral: np.ndarray, var: pd.DataFrame
+) -> dict[str, np.ndarray]:
+    alpha, beta, gamma = (var[f"true_{name}"].to_numpy() for name in ("alpha", "beta", "gamma"))
+    share = BASAL + sum(height * on_path * (time[:, None] >= at) for at, height in _switches(var))
+    scale = np.exp(lateral[:, None] * var["true_lateral"].to_numpy())
+    u, s = expected_counts(time, on_path, var)
+    velocity = beta * u - gamma * s
+    return {"true_transcription": scale * alpha * share, "true_velocity": scale * velocity}
 
 
 @dataclass(frozen=True)
@@ -182,13 +211,17 @@ def _draw_cells(
     return obs, np.column_stack([place.real, place.imag]).astype(np.float32), lateral
 
 
-def _draw_genes(types: _Tree, n_genes: int, depth: float, rng: np.random.Generator) -> pd.DataFrame:
+def _draw_genes(
+    types: _Tree, n_genes: int, depth: float, program: Program, rng: np.random.Generator
+) -> pd.DataFrame:
     """Give each gene a type to serve, a role, switching times and rates."""
     order = np.arange(n_genes)
     kind = order % len(types.names)
     roles = np.array(["marker", "transient", "driver", "fading", "marker", "housekeeping"])
     role = roles[order // len(types.names) % len(roles)]
     role = np.where((role == "driver") & ~types.has_sibling[kind], "transient", role)
+    if program == "repression":
+        role = np.where(role == "housekeeping", role, "fading")
 
     begin = STAGE * types.level[kind]
     within = begin + STAGE * rng.uniform(0, 0.85, n_genes)
@@ -199,6 +232,10 @@ def _draw_genes(types: _Tree, n_genes: int, depth: float, rng: np.random.Generat
     off = np.select([role == "fading", role == "transient"], [within, brief], np.inf)
     # A gene that is on from the start cannot know the cell's lineage, so it serves the root.
     kind = np.where(always, types.passes[kind].argmax(axis=1), kind)
+    late = np.full(n_genes, BASAL)
+    if program == "boost":
+        boosted = np.isinf(off) & (on < (when := STAGE * (types.level.max() + 1) * 2 / 3))
+        off[boosted], late[boosted] = when, BOOST
 
     beta = rng.lognormal(0, 0.3, n_genes)
     return pd.DataFrame(
@@ -210,6 +247,7 @@ def _draw_genes(types: _Tree, n_genes: int, depth: float, rng: np.random.Generat
             "true_gamma": rng.lognormal(np.log(0.4), 0.3, n_genes),
             "true_on": on,
             "true_off": off,
+            "true_late": late,
             "true_lateral": rng.normal(0, 0.15, n_genes),
         },
         index=[f"gene{i}" for i in order],

@@ -24,6 +24,7 @@ class Table(NamedTuple):
     next: np.ndarray
     reward: np.ndarray
     done: np.ndarray
+    revisit_reward: np.ndarray
     starts: np.ndarray
     start_bounds: np.ndarray
     n_nodes: int
@@ -33,7 +34,7 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, task: Task) -> "Table":
-        flat = (task.next.ravel(), task.reward.ravel(), task.done.ravel())
+        flat = (task.next.ravel(), task.reward.ravel(), task.done.ravel(), task.revisit_reward)
         forbid = task.revisit == "terminate"
         return cls(*flat, *task.start_table, task.n_nodes, task.max_steps, forbid, task.slip)
 
@@ -90,6 +91,7 @@ def advance(table: Table, episodes: Episodes, i: int, action: int) -> tuple[floa
         table.next,
         table.reward,
         table.done,
+        table.revisit_reward,
         episodes.visited,
         i * table.n_nodes,
         table.forbid_revisits,

@@ -9,7 +9,7 @@ from anndata import AnnData
 from cellgym.data.cells import Cells, Data, Names, as_names
 from cellgym.data.simulator import simulate
 from cellgym.env.observations import Observation
-from cellgym.env.rewards import MODES, Goal, Mode, reward_table
+from cellgym.env.rewards import MODES, Goal, Mode, flow_reward, reward_table
 from cellgym.env.task import Revisit, Task
 from cellgym.landscape import Landscape
 from cellgym.messages import InputError, listing, require_choice, require_range
@@ -31,6 +31,8 @@ def make_task(
     embedding: str | None = None,
     latent: str | None = None,
     time_key: str | None = None,
+    shaping: str | None = None,
+    velocity_weight: float = 0.0,
     grid: int = 50,
     beta: float = 1.0,
     start: Literal["root", "all"] = "root",
@@ -46,7 +48,8 @@ def make_task(
     Args:
         data: an AnnData or the path of an .h5ad file; by default, a simulated tissue.
         cluster_key: the obs column of cluster labels.
-        root: where development begins: a cluster, several, or one cell's name.
+        root: where development begins: a cluster, several, or one cell's name. With
+            ``time_key`` or a fitted velocity, it is by default the earliest cluster.
         target: the clusters that earn reward. Give these or ``genes``.
         genes: the genes whose mean expression earns reward.
         punish: the genes whose mean expression costs reward.
@@ -54,6 +57,8 @@ def make_task(
         embedding: the obsm key of the 2-D picture that the grid covers.
         latent: the obsm key of the cell states that observations are made from.
         time_key: an obs column to use in place of the grid's pseudotime.
+        shaping: an obs column that, rescaled to [0, 1], is the potential of shaped rewards.
+        velocity_weight: the reward for a move straight along the cells' RNA velocity.
         grid: nodes along the longer side of the embedding.
         beta: how steeply reward depends on pseudotime.
         start: start on a random "root" node, or on "all" nodes that are not terminal.
@@ -96,6 +101,8 @@ def make_task(
         Goal.of(landscape, target=targets, genes=rewarding, punish=punishing),
         mode,
         beta=beta,
+        shaping=shaping,
+        velocity_weight=velocity_weight,
         start_weights=weights,
         observation=observation,
         revisit=revisit,
@@ -111,6 +118,8 @@ def task_for(
     mode: Mode,
     *,
     beta: float = 1.0,
+    shaping: str | None = None,
+    velocity_weight: float = 0.0,
     start_weights: np.ndarray | None = None,
     observation: Observation = "latent",
     revisit: Revisit = "allow",
@@ -120,11 +129,16 @@ def task_for(
 ) -> Task:
     """Set a task on a landscape that exists already, as many tasks can share one."""
     require_range("beta", beta, 0.001, 100)
+    require_range("velocity_weight", velocity_weight, 0, 1)
     weights = landscape.root if start_weights is None else start_weights
+    reward = reward_table(landscape.neighbour, landscape.time, goal, mode, beta)
+    if velocity_weight:
+        reward = reward + velocity_weight * flow_reward(landscape)
     return Task(
         landscape,
         goal,
-        reward_table(landscape.neighbour, landscape.time, goal, mode, beta),
+        reward,
+        np.zeros(len(reward)) if shaping is None else landscape.rescaled(shaping),
         start=weights / weights.sum(dtype=float),
         gamma=landscape.gamma if gamma is None else float(gamma),
         max_steps=int(max_steps or max(PAPER_STEPS, 2 * landscape.longest_walk)),

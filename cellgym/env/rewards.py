@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from cellgym.landscape import Landscape
-from cellgym.landscape.grid import WALL
+from cellgym.landscape.grid import MOVES, WALL
 
 Mode = Literal["decision", "contribution"]
 MODES: tuple[Mode, ...] = ("decision", "contribution")
@@ -34,6 +34,17 @@ class Goal:
         return cls(gain, loss, discrete=bool(target))
 
 
+def flow_reward(landscape: Landscape) -> np.ndarray:
+    """Return, for each move, how far it goes along the cells' velocity, from −1 to 1.
+
+    A move and its reverse cancel, so that pacing to and fro earns nothing. Bridges earn nothing.
+    """
+    neighbour, flow = landscape.grid.neighbour, landscape.flow
+    headings = MOVES / np.hypot(*MOVES.T)[:, None]
+    along = ((flow[:, None] + flow[neighbour]) / 2 * headings).sum(axis=2)
+    return np.where((neighbour != WALL) & (neighbour == landscape.neighbour), along, 0)
+
+
 def reward_table(
     neighbour: np.ndarray, time: np.ndarray, goal: Goal, mode: Mode, beta: float
 ) -> np.ndarray:
@@ -43,7 +54,7 @@ def reward_table(
     gain · (w + Δt) for clusters (Eq 37) or gain · w for genes (Eq 39), less loss · w.
     """
     rewarded = time[goal.gain > 0]
-    span = np.ptp(rewarded)
+    span = np.ptp(rewarded) if len(rewarded) else 0
     # A goal that exists at a single time is neither early nor late.
     rescaled = np.clip((time - rewarded.min()) / span, 0, 1) if span > 0 else 0.5
     decay = np.exp(-beta * rescaled)

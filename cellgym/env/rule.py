@@ -6,7 +6,6 @@ with numba and runs them on flat arrays. So they use nothing that only one of th
 
 from typing import Any
 
-from cellgym.env.rewards import PENALTY
 from cellgym.landscape.grid import N_ACTIONS
 
 
@@ -14,6 +13,7 @@ def move(
     next_node: Any,
     reward: Any,
     done: Any,
+    revisit_reward: Any,
     visited: Any,
     offset: int,
     forbid_revisits: bool,
@@ -28,7 +28,7 @@ def move(
     target = next_node[edge]
     if forbid_revisits:
         if visited[offset + target]:
-            return target, PENALTY, True
+            return target, revisit_reward[node], True
         visited[offset + target] = True
     return target, reward[edge], done[edge]
 

@@ -46,8 +46,9 @@ class CellFateEnv(gym.Env):
         self.action_space = task.action_space()
 
         # Lists of Python objects index several times faster than arrays.
-        self._next, self._reward, self._done = (
-            table.ravel().tolist() for table in (task.next, task.reward, task.done)
+        tables = task.next, task.reward, task.done, task.revisit_reward
+        self._next, self._reward, self._done, self._revisit_reward = (
+            table.ravel().tolist() for table in tables
         )
         self._starts, self._start_bounds = (part.tolist() for part in task.start_table)
         self._rows = None if task.observations.random else list(task.observations.rows)
@@ -83,6 +84,7 @@ class CellFateEnv(gym.Env):
             self._next,
             self._reward,
             self._done,
+            self._revisit_reward,
             self._visited,
             0,
             self._forbid_revisits,

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from cellgym.data.cells import find_cell
 from cellgym.env.observations import Observation, Observations
-from cellgym.env.rewards import Goal
+from cellgym.env.rewards import PENALTY, Goal
 from cellgym.landscape import Landscape
 from cellgym.landscape.grid import N_ACTIONS, WALL
 from cellgym.messages import InputError, require_choice
@@ -27,7 +27,8 @@ class Task:
 
     landscape: Landscape
     goal: Goal
-    reward: np.ndarray
+    unshaped_reward: np.ndarray
+    potential: np.ndarray
     start: np.ndarray
     gamma: float
     max_steps: int
@@ -43,7 +44,7 @@ class Task:
 
     @property
     def n_nodes(self) -> int:
-        return len(self.reward)
+        return len(self.potential)
 
     @cached_property
     def legal(self) -> np.ndarray:
@@ -58,6 +59,17 @@ class Task:
     @cached_property
     def done(self) -> np.ndarray:
         return ~self.legal | self.landscape.terminal[self.next]
+
+    @cached_property
+    def reward(self) -> np.ndarray:
+        """With shaping, which adds γΦ(s′) − Φ(s). After termination Φ is zero."""
+        later = self.gamma * self.potential[self.next] * ~self.done
+        return self.unshaped_reward + later - self.potential[:, None]
+
+    @cached_property
+    def revisit_reward(self) -> np.ndarray:
+        """What a forbidden revisit earns from each node."""
+        return PENALTY - self.potential
 
     @cached_property
     def observations(self) -> Observations:

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from cellgym.data.cells import Cells, Names, as_names
+from cellgym.data.cells import VELOCITY_TIME, Cells, Names, as_names
+from cellgym.data.flow import embedded_velocity
 from cellgym.landscape import walks
 from cellgym.landscape.bridges import find_bridges, with_bridges
 from cellgym.landscape.grid import WALL, build_grid
@@ -31,10 +32,15 @@ class Landscape:
         self, cells: Cells, root: Names | None, *, grid: int = 50, time_key: str | None = None
     ) -> None:
         require_range("grid", grid, *GRID_SIZES, whole=True)
-        groups = cells.root(root)
         self._given_time = None if time_key is None else cells.numbers(time_key)
+        names, root_from = as_names(root), ""
+        if not names and (time_key or VELOCITY_TIME in cells.adata.obs):
+            root_from = time_key or VELOCITY_TIME
+            names = [cells.earliest(root_from)]
+            notice(f"Using {names[0]!r} as the root, since it is earliest in {root_from!r}.")
+        groups = cells.root(names)
         self.cells = cells
-        self.settings = {"root": as_names(root), "grid": grid, "time_key": time_key}
+        self.settings = {"root": names, "root_from": root_from, "grid": grid, "time_key": time_key}
         self.grid = build_grid(cells.embedding, grid)
         self.projection = Projection(self.grid)
         self._warn_of_lost_cells()
@@ -43,7 +49,7 @@ class Landscape:
         self.root = np.zeros(self.grid.n_nodes, dtype=bool)
         roots = [
             patch
-            for name, rows in zip(as_names(root), groups, strict=True)
+            for name, rows in zip(names, groups, strict=True)
             for patch in self._root_patches(name, rows, piece)
         ]
         self.root[np.concatenate(roots)] = True
@@ -57,12 +63,10 @@ class Landscape:
         graph = walks.walk_graph(self.grid, self.terminal, self.bridges)
         origins = walks.root_samples(self.grid, graph, roots)
         self.longest_walk = walks.longest_walk(graph, origins)
-        if self._given_time is None:
+        if time_key is None:
             self.time = unit_range(walks.distance_from_root(graph, origins))
         else:
-            self.time = unit_range(self._at_nodes(self._given_time, f"obs[{time_key!r}]"))
-            if not self.time.any():
-                raise InputError(f"obs[{time_key!r}] does not vary, so it cannot serve as time.")
+            self.time = self.rescaled(time_key)
 
     @property
     def gamma(self) -> float:
@@ -81,6 +85,13 @@ class Landscape:
         """The weighted mean latent state of each node's cells (Eq 33–34)."""
         weights = self.projection.weights_of_cells(STATE_NEIGHBOURS)
         return self._at_nodes(self.cells.latent, "The latent space", weights)
+
+    @cached_property
+    def flow(self) -> np.ndarray:
+        """The mean heading of each node's cells under RNA velocity; short where they disagree."""
+        velocity = embedded_velocity(self.cells)
+        headings = velocity / (np.linalg.norm(velocity, axis=1, keepdims=True) + 1e-12)
+        return np.nan_to_num(self.projection.to_nodes(headings))
 
     @cached_property
     def node_labels(self) -> np.ndarray:
@@ -107,6 +118,13 @@ class Landscape:
             raise InputError(f"Cell {name!r} has no place in the embedding.")
         distance = np.linalg.norm(self.grid.position - self.grid.cells[row], axis=1)
         return int(np.where(self.grid.boundary, np.inf, distance).argmin())
+
+    def rescaled(self, key: str) -> np.ndarray:
+        """Return a numeric obs column at each node, rescaled to [0, 1]."""
+        values = unit_range(self._at_nodes(self.cells.numbers(key), f"obs[{key!r}]"))
+        if not values.any():
+            raise InputError(f"obs[{key!r}] does not vary, so it cannot serve as time.")
+        return values
 
     def share(self, member: np.ndarray, name: str) -> np.ndarray:
         """Return the share of each node's cells that are members, where they are typical.

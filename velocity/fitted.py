@@ -1,0 +1,179 @@
+"""A trained model: what it says about any cells, and its file."""
+
+import json
+import zipfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from anndata import AnnData
+from torch import Tensor
+
+from cellgym.data.files import staged
+from cellgym.messages import InputError, listing
+from cellgym.velocity.counts import Layers
+from cellgym.velocity.neighbours import Neighbours
+from cellgym.velocity.networks import Network, Posterior, Prediction
+from cellgym.velocity.ordering import Direction
+from cellgym.velocity.preprocessing import Preprocessing, distinct, neighbours_among
+from cellgym.velocity.relatives import Relatives
+from cellgym.velocity.settings import Settings
+
+FORMAT = 1
+DRAWS = 8  # behind a velocity's uncertainty
+BLOCK_ENTRIES = 400_000  # keeps the arithmetic within the processor's cache
+
+
+class Encoded(NamedTuple):
+    usable: np.ndarray  # cells: has both kinds of RNA; the rest is meaningless where not
+    components: np.ndarray
+    neighbours: Neighbours  # among the model's reference cells
+    posterior: Posterior
+
+
+@dataclass(frozen=True)
+class Fitted:
+    settings: Settings
+    preprocessing: Preprocessing
+    features: np.ndarray  # of the reference cells
+    network: Network
+    direction: Direction
+    held_out: np.ndarray  # names of cells
+    evidence: dict[str, str | list[str]]  # the root, its cluster key and the capture-time key
+
+    def columns_in(self, adata: AnnData) -> np.ndarray:
+        """Find the model's genes. Repeated names match in their order."""
+        columns = distinct(adata.var_names).get_indexer(self.preprocessing.genes)
+        if (columns < 0).any():
+            missing = self.preprocessing.genes[columns < 0]
+            raise InputError(f"The data lacks genes that the model needs: {listing(missing)}.")
+        return columns
+
+    @torch.no_grad()
+    def encode(self, adata: AnnData) -> Encoded:
+        columns, preprocessing = self.columns_in(adata), self.preprocessing
+        usable, components, neighbours, posteriors = [], [], [], []
+        for _, counts in Layers(adata).blocks():
+            normalised = preprocessing.normalise(counts, columns)
+            usable.append((normalised.sizes > 0).all(axis=0))
+            components.append(preprocessing.components(normalised))
+            neighbours.append(neighbours_among(preprocessing.reference, components[-1]))
+            features = torch.as_tensor(neighbours[-1].mean(self.features))
+            posteriors.append(self.network.encoder(features.to(self.network.noise.device)))
+        if not any(block.any() for block in usable):
+            raise InputError("No cell has both spliced and unspliced counts.")
+        return Encoded(
+            np.concatenate(usable),
+            np.concatenate(components),
+            Neighbours(*map(np.concatenate, zip(*neighbours, strict=True))),
+            Posterior(*map(torch.cat, zip(*posteriors, strict=True))),
+        )
+
+    @torch.no_grad()
+    def decode(self, posterior: Posterior) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+        """Yield blocks of cells with their per-gene results, in normalised counts."""
+        net, generator = self.network, torch.Generator().manual_seed(self.settings.seed)
+        known, levels = net.prototypes(net.known_state), net.log_levels.exp()
+        u_scale, s_scale = net.gene_scale
+        everyone = Relatives.of(net, posterior.time, posterior.state).rows
+
+        def predict(block: slice, generator: torch.Generator | None) -> Prediction:
+            time, state = Posterior(*(part[block] for part in posterior)).draw(generator)
+            mixture = net.prototypes(state)
+            earlier, _ = Relatives(everyone[:, block]).mixtures(
+                net, known, time, mixture, generator
+            )
+            return net.predict(mixture, (earlier @ level for level in levels), net.rates(generator))
+
+        size = max(64, BLOCK_ENTRIES // len(s_scale))
+        for block in (slice(i, i + size) for i in range(0, len(posterior.time), size)):
+            mean = predict(block, None)
+            velocity = mean.velocity * s_scale
+            squares, cosines = torch.zeros_like(velocity), torch.zeros_like(velocity[:, 0])
+            for _ in range(DRAWS):
+                drawn = predict(block, generator).velocity * s_scale
+                lengths = drawn.norm(dim=1) * velocity.norm(dim=1)
+                cosines += (drawn * velocity).sum(dim=1) / lengths.clamp(min=1e-20)
+                squares += drawn.sub_(velocity).square_()
+            results: dict[str, Tensor] = {
+                "velocity": velocity,
+                "velovae_velocity_std": (squares / DRAWS).sqrt(),
+                "velovae_unspliced": mean.unspliced * u_scale,
+                "velovae_spliced": mean.spliced * s_scale,
+                "velovae_transcription": mean.transcription * s_scale,
+                "velovae_confidence": cosines / DRAWS,
+            }
+            yield block, {name: values.cpu().numpy() for name, values in results.items()}
+
+    @torch.no_grad()
+    def gene_table(self) -> pd.DataFrame:
+        net = self.network
+        (alpha, beta, gamma), (u_scale, s_scale) = net.rates(), net.gene_scale
+        columns = {"alpha": alpha * s_scale, "beta": beta, "gamma": gamma}
+        if self.settings.full_vb:
+            columns |= dict(
+                zip([f"log_{k}_std" for k in columns], net.rates.log_std.exp(), strict=True)
+            )
+        columns |= {"scaling": u_scale / s_scale, "induction": net.induction_logit.sigmoid()}
+        columns |= {"sigma_u": net.noise[0] * u_scale, "sigma_s": net.noise[1] * s_scale}
+        arrays = {f"velovae_{name}": values.cpu().numpy() for name, values in columns.items()}
+        return pd.DataFrame(arrays, index=self.preprocessing.genes)
+
+    def save(self, path: Path) -> None:
+        header = {"format": FORMAT, "settings": asdict(self.settings), "evidence": self.evidence}
+        header["direction"] = asdict(self.direction)
+        arrays = {f"network.{k}": v.cpu().numpy() for k, v in self.network.state_dict().items()}
+        arrays |= vars(self.preprocessing) | {"features": self.features, "held_out": self.held_out}
+        with staged(path.parent) as folder, (folder / path.name).open("wb") as file:
+            np.savez(
+                file, header=json.dumps(header, default=lambda number: number.item()), **arrays
+            )
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device) -> Self:
+        try:
+            with np.load(path) as file:
+                saved = dict(file)
+            header = json.loads(str(saved["header"]))
+            if header["format"] <= FORMAT:
+                return cls._from_arrays(header, saved, device)
+        except (
+            ValueError,
+            KeyError,
+            EOFError,
+            TypeError,
+            RuntimeError,
+            zipfile.BadZipFile,
+        ) as error:
+            raise InputError(f"{str(path)!r} is not a saved VeloVAE, or is damaged.") from error
+        raise InputError(
+            f"{str(path)!r} has format {header['format']}; upgrade cellgym to load it."
+        )
+
+    @classmethod
+    def _from_arrays(cls, header: dict, saved: dict[str, np.ndarray], device: torch.device) -> Self:
+        settings = Settings(**header["settings"])
+        weights = {
+            name.removeprefix("network."): torch.as_tensor(values)
+            for name, values in saved.items()
+            if name.startswith("network.")
+        }
+        (n_prototypes, n_genes), (n_known, n_states) = (
+            weights[name].shape for name in ("activity", "known_state")
+        )
+        shape = saved["features"].shape[1], n_states, n_prototypes, n_genes, n_known
+        network = Network(*shape, settings.full_vb)
+        network.load_state_dict(weights)
+        return cls(
+            settings,
+            Preprocessing(**{field.name: saved[field.name] for field in fields(Preprocessing)}),
+            saved["features"],
+            network.to(device),
+            Direction(**header["direction"]),
+            saved["held_out"],
+            header["evidence"],
+        )

@@ -1,0 +1,50 @@
+"""Nearest neighbours and k-means, in the forms that the model uses."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_limits
+
+
+class Neighbours(NamedTuple):
+    """Cells × neighbours, nearest first."""
+
+    index: np.ndarray  # type: ignore[assignment]
+    distance: np.ndarray
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Average the neighbours' rows of ``values``."""
+        index, table = torch.from_numpy(self.index), torch.from_numpy(np.ascontiguousarray(values))
+        return torch.nn.functional.embedding_bag(index, table, mode="mean").numpy()
+
+    def matrix(self, entries: np.ndarray, width: int) -> sparse.csr_matrix:
+        starts = np.arange(0, entries.size + 1, entries.shape[1])
+        shape = (len(entries), width)
+        return sparse.csr_matrix((entries.ravel(), self.index.ravel(), starts), shape, copy=True)
+
+
+def nearest(among: np.ndarray, points: np.ndarray, count: int) -> Neighbours:
+    search = NearestNeighbors(n_neighbors=min(count, len(among)), algorithm="brute").fit(among)
+    distance, index = search.kneighbors(points)
+    return Neighbours(index.astype(np.int32), distance.astype(np.float32))
+
+
+def k_means(points: np.ndarray, count: int) -> np.ndarray:
+    """Number each point's group, from 0 with no gaps. Repeated points may leave fewer groups."""
+    # Several threads would add up in an order that changes from run to run.
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        groups = KMeans(min(count, len(points)), n_init=1, max_iter=20, random_state=0).fit(points)
+    return np.unique(groups.labels_, return_inverse=True)[1]
+
+
+def group_means(groups: np.ndarray) -> sparse.csr_matrix:
+    """Return the groups × members matrix that averages each group."""
+    weights = (1 / np.bincount(groups)[groups]).astype(np.float32)
+    return sparse.csr_matrix((weights, (groups, np.arange(len(groups)))))
