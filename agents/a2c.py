@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.utils import explained_variance
 from torch import Tensor, nn
 
-from cellgym.agents.base import Agent, discount_of, merged, steps_per_env
+from cellgym.agents.base import Agent, discount_of, merged, require_policy, steps_per_env
 from cellgym.agents.greedy import best_action
 from cellgym.agents.lookahead import expected_returns
 from cellgym.agents.losses import ActorCriticLosses, actor_critic_losses
@@ -91,6 +91,7 @@ class A2C(Agent, sb3.A2C):
         memory: bool = True,
         **settings: Any,
     ) -> None:
+        require_policy(policy)
         require_choice("fast path", fast_path, ["table", "rollouts", None])
         require_choice("preset", preset, ["paper", None])
         require_range("lookahead", lookahead, 1, whole=True)
@@ -124,6 +125,7 @@ class A2C(Agent, sb3.A2C):
         if settings["use_rms_prop"]:
             settings["policy_kwargs"].pop("optimizer_kwargs", None)
         super().__init__(policy, env, **settings)
+        self.env_gamma = None if preset else discount_of(env)
         if task is not None and settings.get("_init_setup_model", True):
             remember_nodes(self.policy, task)
 

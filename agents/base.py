@@ -12,11 +12,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from cellgym.agents.callbacks import ProgressBar
 from cellgym.agents.evaluation import evaluate_preferences
+from cellgym.agents.policies import NodeMemory, remember_nodes
 from cellgym.agents.rollouts import Rollouts
 from cellgym.agents.unwrapping import bare_task, tasks_in
 from cellgym.data.files import staged
 from cellgym.env.rendering import draw_policy, draw_values
 from cellgym.env.task import Task
+from cellgym.messages import InputError, notice
 
 STEPS_PER_UPDATE = 512  # on the fast paths, over all envs
 KEPT = 0.995  # of the running value at each step (Eq 58–59)
@@ -35,9 +37,16 @@ class Agent(BaseAlgorithm):
     also_accepts: ClassVar[tuple[str, ...]] = ("seed", "gamma", "tensorboard_log")
 
     fast_path: str | bool | None
+    gamma: float
+    env_gamma: float | None = None  # the discount that the env last asked for
     running_value = 0.0
     _task: Task | None = None  # set while learning, if no wrapper changes it
     _rollouts: Rollouts | None = None  # set while learning on a fast path
+
+    @property
+    def reads_table(self) -> bool:
+        """Whether it learns from more than interaction would show it."""
+        return self.fast_path == "table"
 
     def outputs(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the preference for each action, and the value, of a batch of observations."""
@@ -71,11 +80,41 @@ class Agent(BaseAlgorithm):
         return super()._init_callback([ready, ProgressBar()]) if progress_bar else ready
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        result = super()._setup_learn(*args, **kwargs)
         self._task = bare_task(self.env)
+        self._adapt_to_env()
+        result = super()._setup_learn(*args, **kwargs)
         self._rollouts = Rollouts(self, self._task) if self.fast_path and self._task else None
         self._pictures_taken = 0
         return result
+
+    def _adapt_to_env(self) -> None:
+        """After ``load`` or ``set_env``, take on a new landscape's discount and nodes."""
+        if self.env is None:
+            raise InputError("This model has no env; give one to load() or set_env().")
+        if self._task is None:
+            return
+        follows = self.gamma == self.env_gamma != self._task.gamma
+        if follows:
+            self.gamma = self.env_gamma = self._task.gamma
+        if follows or not self._knows_nodes_of(self._task):
+            notice("The env has another landscape, so what was learned of single nodes is reset.")
+            self._move_to(self._task)
+
+    def _knows_nodes_of(self, task: Task) -> bool:
+        rows = task.observations.rows.reshape(len(task.observations.rows), -1)
+        memories = (part for part in self.policy.modules() if isinstance(part, NodeMemory))
+        return all(np.array_equal(memory.known.cpu(), rows) for memory in memories)
+
+    def _move_to(self, task: Task) -> None:
+        """Rebuild the model for this task, keeping what does not depend on its nodes."""
+        general = {k: v for k, v in self.policy.state_dict().items() if "memory." not in k}
+        if "n_nodes" in self.policy_kwargs:
+            self.policy_kwargs["n_nodes"] = task.n_nodes
+        if hasattr(self, "replay_buffer"):
+            self.replay_buffer = None
+        self._setup_model()
+        self.policy.load_state_dict(general, strict=False)
+        remember_nodes(self.policy, task)
 
     def _follow_values(self, values: np.ndarray) -> None:
         """Fold the values of the states just visited into Eq 58–59's moving average."""
@@ -135,6 +174,11 @@ def discount_of(env: Any) -> float:
     if isinstance(env, VecEnv) and env.has_attr("gamma"):  # copies in other processes
         return env.get_attr("gamma")[0]
     return 0.99
+
+
+def require_policy(policy: Any) -> None:
+    if not isinstance(policy, str | type):
+        raise InputError('The policy comes before the env, as in A2C("MlpPolicy", env).')
 
 
 def steps_per_env(env: Any) -> int:

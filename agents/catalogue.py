@@ -21,7 +21,6 @@ class Recipe:
     steps: int = 200_000
     n_envs: int | None = None  # copies in a native VecEnv; None gives a Gymnasium env
     settings: dict[str, Any] = field(default_factory=dict)
-    reads_table: bool = False
 
     def maker(self) -> Callable[..., Any]:
         return _import(self.source) if isinstance(self.source, str) else self.source
@@ -52,10 +51,10 @@ STOCK_DQN = {
     "buffer_size": 100_000,
 }
 RECIPES = {
-    "exact": Recipe("cellgym.agents:solve", 0, reads_table=True),
+    "exact": Recipe("cellgym.agents:solve", 0),
     "q": Recipe("cellgym.agents:TabularQ", 2_000_000),
-    "a2c": Recipe("cellgym.agents:A2C", 100_000, reads_table=True),
-    "dqn": Recipe("cellgym.agents:DQN", 100_000, reads_table=True),
+    "a2c": Recipe("cellgym.agents:A2C", 100_000),
+    "dqn": Recipe("cellgym.agents:DQN", 100_000),
     "a2c-rollouts": Recipe("cellgym.agents:A2C", 5_000_000, 256, {"fast_path": "rollouts"}),
     "q-generic": Recipe("cellgym.agents:TabularQ", 1_000_000, 64, {"fast_path": None}),
     "a2c-generic": Recipe("cellgym.agents:A2C", 2_000_000, 256, {"fast_path": None}),
@@ -71,8 +70,9 @@ def recipe_for(agent: str | Callable[..., Any]) -> Recipe:
         if agent not in RECIPES:
             raise unknown("agent", agent, [*RECIPES, "module:Class"])
         return RECIPES[agent]
-    maker = Recipe(agent).maker()
-    return Recipe(agent, reads_table=bool(getattr(maker, "reads_table", False)))
+    recipe = Recipe(agent)
+    recipe.maker()  # a wrong name fails now
+    return recipe
 
 
 def train(agent: Any, steps: int, **offered: Any) -> None:

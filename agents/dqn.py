@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import RolloutReturn
 from stable_baselines3.common.utils import LinearSchedule, polyak_update
 from torch import Tensor, nn
 
-from cellgym.agents.base import Agent, discount_of, merged, steps_per_env
+from cellgym.agents.base import Agent, discount_of, merged, require_policy, steps_per_env
 from cellgym.agents.exploration import (
     DQN_DECAY,
     PAPER_FIRST,
@@ -91,6 +91,7 @@ class DQN(Agent, sb3.DQN):
         memory: bool = True,
         **settings: Any,
     ) -> None:
+        require_policy(policy)
         require_choice("fast path", fast_path, ["table", None])
         require_choice("target update", target_update, ["soft", "hard"])
         require_choice("preset", preset, ["paper", None])
@@ -121,6 +122,7 @@ class DQN(Agent, sb3.DQN):
 
         defaults = {"gamma": discount_of(env), "device": "cpu"} | syncing | defaults
         super().__init__(policy, env, **merged(defaults, settings))
+        self.env_gamma = None if preset else discount_of(env)
         if task is not None and settings.get("_init_setup_model", True):
             remember_nodes(self.policy, task)
 

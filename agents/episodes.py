@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from cellgym.agents.greedy import best_action
+from cellgym.agents.unwrapping import masks_of
 from cellgym.env.batch import Batch
 from cellgym.env.single import CellFateEnv
 from cellgym.env.task import Task
@@ -86,7 +87,7 @@ class Predictor:
                 self.begin()
                 if self(rows[:size].copy(), np.ones_like(task.legal[:size])).shape != (size,):
                     return False
-        except (TypeError, ValueError, IndexError, RuntimeError):
+        except Exception:
             return False
         finally:
             self.begin()
@@ -115,7 +116,7 @@ def play_singly(env: gym.Env, agent: Predictor, starts: np.ndarray, seed: int = 
             observation, _ = env.reset(seed=None if i else seed, options={"node": node})
             ended = False
             while not ended:
-                action = agent(observation, env.get_wrapper_attr("action_masks")())
+                action = agent(observation, masks_of(env))
                 observation, _, terminated, truncated, _ = env.step(action.squeeze()[()])
                 ended = terminated or truncated
             returns[i] = np.dot(rewards, core.gamma ** np.arange(len(rewards)))

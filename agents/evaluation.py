@@ -1,5 +1,6 @@
 """Scoring any agent against the optimum."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -27,15 +28,17 @@ class Evaluation:
 
     @property
     def score(self) -> float:
-        """0 for random legal moves and 1 for the reference."""
+        """0 for random legal moves and 1 for the reference; NaN if those are equally good."""
         room = self.best_return - self.random_return
-        return 1 - self.regret / room if room > 0 else float(self.regret <= 0)
+        return 1 - self.regret / room if room > 0 else math.nan
 
     @property
     def regret(self) -> float:
         return self.best_return - self.mean_return
 
     def __str__(self) -> str:
+        if math.isnan(self.score):
+            return "no score: within the step limit, no path beats random legal moves"
         return f"score {self.score:.3f} (0 is random legal moves, 1 is the {self.reference} path)"
 
 

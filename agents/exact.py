@@ -1,7 +1,7 @@
 """The exact values of a task, by value iteration."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ TOLERANCE = 1e-11
 @dataclass(frozen=True, eq=False)
 class Solution:
     """The optimal values of a task with revisits allowed, and the agent that follows them."""
+
+    reads_table: ClassVar[bool] = True
 
     task: Task
     q: np.ndarray  # nodes × actions

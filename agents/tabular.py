@@ -25,6 +25,7 @@ from cellgym.agents.exploration import (
 from cellgym.agents.q_learning import play_and_learn, update
 from cellgym.agents.rollouts import Steps
 from cellgym.agents.unwrapping import bare_task
+from cellgym.env.task import Task
 from cellgym.messages import InputError, require_choice
 
 FORMAT = 1
@@ -73,6 +74,9 @@ class States:
             self._tree = None
         return self._by_bytes[key]
 
+    def find(self, observation: np.ndarray) -> int | None:
+        return self._by_bytes.get(observation.tobytes())
+
     def nearest(self, observations: np.ndarray) -> np.ndarray:
         if not self.known:
             return np.zeros(len(observations), dtype=int)
@@ -82,7 +86,7 @@ class States:
 
 
 class TabularQ(Agent):
-    """Q-learning with one row for each state. It only interacts, and never reads the rewards.
+    """Q-learning with one row for each state. It never reads the table's moves or rewards.
 
     Args:
         fast_path: "rollouts" plays a bare ``CellFate-v0`` in a compiled loop. None steps the env,
@@ -102,7 +106,6 @@ class TabularQ(Agent):
     suffix = ".npz"
     also_accepts = tuple(DEFAULTS)
 
-    gamma: float
     exploration_initial_eps: float
     exploration_final_eps: float
     exploration_decay: float
@@ -145,6 +148,7 @@ class TabularQ(Agent):
         )
         vars(self).update(settings)
         self.fast_path = fast_path
+        self.env_gamma = None if preset else discount_of(env)
         if env is not None:
             self._setup_model()
 
@@ -157,11 +161,17 @@ class TabularQ(Agent):
             size = int(space.start + space.n)
         elif not isinstance(space, spaces.Box):
             raise InputError(f"TabularQ needs Discrete or Box observations, not {space}.")
-        elif task is not None:
+        elif task is not None and (self.fast_path or not task.observations.random):
             self.states, size = States(task.observations.rows, task.observations.node), task.n_nodes
         else:
             self.states, size = States(np.empty(0), np.empty(0)), 1
         self.q = np.zeros((size, int(self.action_space.n)))  # type: ignore[attr-defined]
+
+    @property
+    def reads_table(self) -> bool:
+        """The compiled loop tells it each cell's node, which a real cell does not show."""
+        task = bare_task(self.env)
+        return bool(self.fast_path and task and task.observations.random)
 
     @property
     def exploration_rate(self) -> float:
@@ -177,13 +187,9 @@ class TabularQ(Agent):
         progress_bar: bool = False,
     ) -> Self:
         """Learn as SB3's models do. ``log_interval`` counts blocks of 8,192 steps."""
-        if self.env is None:
-            raise InputError("This model has no env; give one to load() or set_env().")
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        if self._task is not None and not self._has_rows_for_nodes():
-            self._rollouts = None
         callback.on_training_start(locals(), globals())
         going, blocks = True, 0
         while going and self.num_timesteps < total_timesteps:
@@ -237,8 +243,9 @@ class TabularQ(Agent):
     @classmethod
     def load(cls, path: Any, env: Any = None, **changes: Any) -> Self:  # type: ignore[override]
         """Load a saved model. The file holds arrays and JSON only, so it runs no code."""
-        if isinstance(path, str | Path) and not Path(path).exists():
-            path = f"{path}{cls.suffix}"
+        if isinstance(path, str | Path):  # SB3's CheckpointCallback names every file .zip
+            names = (f"{path}{suffix}" for suffix in ("", cls.suffix, ".zip"))
+            path = next((name for name in names if Path(name).is_file()), path)
         try:
             with np.load(path) as file:
                 saved = dict(file)
@@ -266,6 +273,7 @@ class TabularQ(Agent):
         model.q = saved["q"]
         model.states = States(saved["known"], saved["row"]) if shape else None
         model.num_timesteps, model.running_value = header["timesteps"], header["running_value"]
+        model.env_gamma = header["env_gamma"]
         return model
 
     def _write(self, file: Any, exclude: Any, include: Any) -> None:
@@ -274,6 +282,7 @@ class TabularQ(Agent):
             "format": FORMAT,
             "settings": {name: getattr(self, name) for name in names},
             "observation_shape": self.observation_space.shape,
+            "env_gamma": self.env_gamma,
             "timesteps": self.num_timesteps,
             "running_value": self.running_value,
         }
@@ -295,12 +304,18 @@ class TabularQ(Agent):
         ends = self.exploration_initial_eps, self.exploration_final_eps
         return decayed_epsilon(step, *ends, self.exploration_decay)
 
-    def _has_rows_for_nodes(self) -> bool:
-        """Say whether row n is node n, which fails if the table was made on another env."""
-        assert self._task is not None
-        seen = self._task.observations
-        same = self.states is None or np.array_equal(self.states.known, seen.rows)
-        return same and len(self.q) == self._task.n_nodes
+    def _knows_nodes_of(self, task: Task) -> bool:
+        """Say whether row n is node n, as the compiled loop needs."""
+        same = self.states is None or np.array_equal(self.states.known, task.observations.rows)
+        return not self.fast_path or (same and len(self.q) == task.n_nodes)
+
+    def _move_to(self, task: Task) -> None:
+        old, q = self.states, self.q
+        self._setup_model()
+        if old is not None and self.states is not None:
+            for seen, row in zip(self.states.known, self.states.row, strict=True):
+                if (known := old.find(seen)) is not None:
+                    self.q[row] = q[known]
 
     def _learn_compiled(self, n_steps: int, callback: BaseCallback) -> bool:
         rollouts = self._rollouts

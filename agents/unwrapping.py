@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gymnasium.wrappers import TimeLimit
+import numpy as np
+from gymnasium import ActionWrapper
+from gymnasium.wrappers import TimeLimit, TransformAction
 
 from cellgym.env.task import Task
 from cellgym.messages import InputError
@@ -50,10 +52,27 @@ def bare_task(env: Any) -> Task | None:
     """Return the task if stepping it is the same as stepping ``env``, and otherwise None."""
     if isinstance(env, Task):
         return env
-    if any(f"{type(e).__module__}.{type(e).__name__}" not in _NEUTRAL for e in layers(env)):
+    if active_wrappers(env):
         return None
     tasks = tasks_in(env)
     return task_of(env) if all(tasks[0].same_as(task) for task in tasks[1:]) else None
+
+
+def active_wrappers(env: Any) -> list[Any]:
+    """List the layers that might change what an agent sees, does or earns."""
+    return [e for e in layers(env) if f"{type(e).__module__}.{type(e).__name__}" not in _NEUTRAL]
+
+
+def masks_of(env: Any) -> np.ndarray:
+    """Return a single env's action masks, for the actions of its outermost wrapper."""
+    if hasattr(env, "action_masks"):
+        return env.action_masks()
+    if not isinstance(env, ActionWrapper):
+        return masks_of(env.env)
+    count = getattr(env.action_space, "n", None)
+    if count is None or type(env) is not TransformAction:  # any other may have state to disturb
+        return np.ones(count or 1, dtype=bool)
+    return masks_of(env.env)[[env.action(action) for action in range(count)]]
 
 
 def tasks_in(env: Any) -> list[Task]:

@@ -19,7 +19,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cellgym import InputError
+from cellgym import InputError, simulate
 from cellgym.agents import A2C, DQN, TabularQ, evaluate, make_vec_env, node_values, solve
 
 every_agent = pytest.mark.parametrize("kind", [A2C, DQN, TabularQ])
@@ -208,3 +208,36 @@ def test_scoring_from_one_forward_pass_equals_calling_predict(kind):
     env = make(revisit="terminate", slip=0.1)
     model = build(kind, env).learn(5000)
     assert evaluate(model, env) == evaluate(SimpleNamespace(predict=model.predict), env)
+
+
+@every_agent
+def test_a_loaded_model_learns_another_landscape(kind, tmp_path):
+    steps = 1_000_000 if kind is TabularQ else 100_000
+    build(kind, make()).learn(steps // 2).save(tmp_path / "model")
+    other = make(data=simulate(seed=1), root="Stem", target="Fate A", grid=30)
+    model = kind.load(tmp_path / "model", other).learn(steps)
+    assert model.gamma == other.unwrapped.gamma != make().unwrapped.gamma
+    assert evaluate(model, other).score > 0.9
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(
+        outputs(kind.load(tmp_path / "model"), other), outputs(model, other)
+    )
+    assert kind.load(tmp_path / "model", make(), gamma=0.5).learn(512).gamma == 0.5
+
+
+def test_access_is_that_of_the_built_agent():
+    class Mine(A2C):
+        pass
+
+    cells = make(observation="cell")
+    assert [Mine("MlpPolicy", make()).reads_table, TabularQ(cells).reads_table] == [True, True]
+    assert not Mine("MlpPolicy", make(), fast_path="rollouts").reads_table
+    assert not TabularQ(make()).reads_table
+    assert not TabularQ(cells, fast_path=None).states.known
+
+
+def test_slips_of_the_pen_are_named():
+    with pytest.raises(InputError, match="policy comes before"):
+        A2C(make())
+    with pytest.raises(InputError, match=r"'revist'.*'revisit'"):
+        gym.make("CellFate-v0", revist="allow")

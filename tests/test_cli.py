@@ -93,3 +93,21 @@ def test_a_plug_in_agent(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = command("train", "--agent", "planner:Planner", "--revisit", "allow", "--out", "out")
     assert "score 1.000" in printed
+
+
+def test_a_model_of_any_shape_replaces_the_earlier_one(command, tmp_path, monkeypatch):
+    (tmp_path / "savers.py").write_text(
+        "import os\n"
+        "class Folder:\n"
+        "    def predict(self, observation): return 0\n"
+        "    def save(self, path): os.makedirs(path + '/weights')\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for agent, saved in [
+        ("savers:Folder", "model"),
+        ("savers:Folder", "model"),
+        ("q", "model.npz"),
+    ]:
+        command("train", "--agent", agent, "--grid", 10, "--steps", 100, "--out", "out")
+        assert [file.name for file in (tmp_path / "out").glob("model*")] == [saved]

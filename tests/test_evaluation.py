@@ -65,3 +65,29 @@ def test_what_cannot_be_scored_is_named(env):
         evaluate(object(), env)
     with pytest.raises(InputError, match="CellFate-v0"):
         evaluate(solve(env), gym.make("CartPole-v1"))
+
+
+def test_masks_follow_an_action_wrapper(env):
+    class Masked:
+        q = np.roll(solve(env).q, 4, axis=1)
+
+        def predict(self, node, action_masks):
+            return np.where(action_masks, self.q[node], -np.inf).argmax()
+
+    strict = gym.make("CellFate-v0", grid=20, observation="node", max_steps=200)
+    turned = TransformAction(strict, lambda action: (action + 4) % 8, None)
+    assert evaluate(Masked(), turned).score == pytest.approx(evaluate(solve(env), strict).score)
+
+
+def test_an_agent_may_refuse_batches_in_any_way(env):
+    class Lookup(OneAtATime):
+        def predict(self, observation):
+            assert env.observation_space.contains(observation)
+            return super().predict(observation)
+
+    assert evaluate(Lookup(solve(env).policy), env).score == pytest.approx(1)
+
+
+def test_a_reward_out_of_reach_gives_no_score():
+    env = gym.make("CellFate-v0", revisit="allow", max_steps=2)
+    assert np.isnan(evaluate(solve(env), env).score)

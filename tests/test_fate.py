@@ -5,7 +5,7 @@ from conftest import strip
 from scipy.stats import spearmanr
 
 from cellgym import InputError, fate
-from cellgym.agents import A2C, solve
+from cellgym.agents import A2C, TabularQ, solve
 
 FATES = ["Fate A", "Fate B", "Fate C"]
 
@@ -72,3 +72,22 @@ def test_an_error_leaves_the_data_alone(tissue):
     with pytest.raises(InputError, match="Closest"):
         fate(tissue, root="Stem", lineages=FATES, genes="gen1")
     assert "cellgym_pseudotime" not in tissue.obs
+
+
+def test_a_given_agent_sees_what_it_was_trained_on(tissue):
+    task = {"root": "Stem", "grid": 20}
+    env = gym.make(
+        "CellFate-v0", data=tissue, target="Fate B", observation="node", revisit="allow", **task
+    )
+    model = TabularQ(env, seed=0).learn(500_000)
+    exact, learned = (
+        fate(tissue.copy(), lineages="Fate B", agent=a, **task) for a in ("exact", model)
+    )
+    np.testing.assert_allclose(
+        learned.obsm["cellgym_decision"], exact.obsm["cellgym_decision"], atol=0.05
+    )
+    with pytest.raises(InputError, match="The agent observes"):
+        fate(tissue, root="Stem", lineages="Fate B", agent=model)
+    model.set_env(gym.wrappers.TransformObservation(env, lambda node: node // 2, None))
+    with pytest.raises(InputError, match="through 'TransformObservation'"):
+        fate(tissue, lineages="Fate B", agent=model, **task)

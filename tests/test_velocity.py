@@ -102,7 +102,8 @@ def test_velocity_is_the_models_own():
 
 def test_rates_scale_with_the_length_of_the_process():
     one, three = trained().rates(1), trained().rates(days=3)
-    np.testing.assert_allclose(one / three, np.tile([3, 3, 3, 1 / 3], (len(one), 1)), rtol=1e-5)
+    ratios = one.drop(columns="bounded") / three.drop(columns="bounded")
+    np.testing.assert_allclose(ratios, np.tile([3, 3, 3, 1 / 3], (len(one), 1)), rtol=1e-5)
     true_hours = np.log(2) / chain().var["true_gamma"] * 24 / 18  # the tissue lasts 18 units
     assert 0.5 < (one["half_life_hours"] / true_hours).median() < 2
 

@@ -17,7 +17,7 @@ from cellgym.data.files import staged
 from cellgym.messages import InputError, listing
 from cellgym.velocity.counts import Layers
 from cellgym.velocity.neighbours import Neighbours
-from cellgym.velocity.networks import Network, Posterior, Prediction
+from cellgym.velocity.networks import FASTEST, SLOWEST, Network, Posterior, Prediction
 from cellgym.velocity.ordering import Direction
 from cellgym.velocity.preprocessing import Preprocessing, distinct, neighbours_among
 from cellgym.velocity.relatives import Relatives
@@ -120,6 +120,8 @@ class Fitted:
             )
         columns |= {"scaling": u_scale / s_scale, "induction": net.induction_logit.sigmoid()}
         columns |= {"sigma_u": net.noise[0] * u_scale, "sigma_s": net.noise[1] * s_scale}
+        bounded = [(rate < 1.03 * SLOWEST) | (rate > 0.97 * FASTEST) for rate in (beta, gamma)]
+        columns["rate_bounded"] = (bounded[0] | bounded[1]).float()
         arrays = {f"velovae_{name}": values.cpu().numpy() for name, values in columns.items()}
         return pd.DataFrame(arrays, index=self.preprocessing.genes)
 

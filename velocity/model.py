@@ -127,6 +127,7 @@ class VeloVAE:
         """Return each gene's rates in real units, if the process takes this many days.
 
         Fluxes are in transcripts a minute where the gene is near its peak, for a cell of 360,000.
+        Where ``bounded``, β or γ is at a limit of the model, and the rates are not measurements.
         """
         require_range("days", days, 1e-6)
         net, genes = self.fitted.network, self.fitted.gene_table()
@@ -137,7 +138,8 @@ class VeloVAE:
             peaks = tables.quantile(0.95, dim=1) * net.rates() * net.gene_scale[1]
         fluxes = peaks.cpu().numpy().T * transcripts / minutes
         table = pd.DataFrame(fluxes, genes.index, ["transcription", "splicing", "degradation"])
-        return table.assign(half_life_hours=np.log(2) / genes["velovae_gamma"] * minutes / 60)
+        table["half_life_hours"] = np.log(2) / genes["velovae_gamma"] * minutes / 60
+        return table.assign(bounded=genes["velovae_rate_bounded"] > 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file of arrays and JSON. Loading it runs no code."""

@@ -33,16 +33,23 @@ class Preprocessing:
     centre: np.ndarray
     axes: np.ndarray  # genes × components
     reference: np.ndarray  # reference cells × components
+    reference_sizes: np.ndarray  # reference cells × (unspliced, spliced)
 
     @classmethod
     def fit(cls, counts: Counts, columns: np.ndarray, names: pd.Index) -> Self:
         typical = np.median(counts.totals, axis=1)
-        logged = np.log1p(_normalised(counts, columns, typical).values[1])
+        values, sizes = _normalised(counts, columns, typical)
+        logged = np.log1p(values[1])
         centre = logged.mean(axis=0)
         logged -= centre
         axes = randomized_svd(logged, min(COMPONENTS, *logged.shape), n_iter=5, random_state=0)[2].T
         return cls(
-            np.array(distinct(names)[columns], dtype=str), typical, centre, axes, logged @ axes
+            np.array(distinct(names)[columns], dtype=str),
+            typical,
+            centre,
+            axes,
+            logged @ axes,
+            sizes.T,
         )
 
     def normalise(self, counts: Counts, columns: np.ndarray) -> Normalised:

@@ -67,6 +67,9 @@ def _results(encoded: Encoded, fitted: Fitted) -> tuple[dict[str, Any], dict[str
         notice(f"{(~usable).sum():,} cells lack spliced or unspliced counts, and are not fitted.")
     for name, values in encoded.posterior._asdict().items():
         results[f"velovae_{name}"] = values.cpu().numpy().copy()
+    results["velovae_size"] = encoded.neighbours.mean(fitted.preprocessing.reference_sizes)[
+        :, 0
+    ].copy()
     cell_fields = [*results, "velovae_confidence"]
     for block, decoded in fitted.decode(encoded.posterior):
         for name, values in decoded.items():

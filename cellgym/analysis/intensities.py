@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import product
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from cellgym.env.options import task_for
 from cellgym.env.rewards import MODES, Goal
 from cellgym.landscape import Landscape
 from cellgym.landscape.projection import unit_range
-from cellgym.messages import InputError, listing, require_range
+from cellgym.messages import InputError, listing, require_choice, require_range
 
 FORMAT_VERSION = 1
 
@@ -39,7 +39,7 @@ def fate(
     beta: float = 1.0,
     agent: Any = "exact",
     steps: int | None = None,
-    observation: Observation = "latent",
+    observation: Observation | None = None,
     seed: int = 0,
 ) -> AnnData:
     """Map where cells decide on, and contribute to, each lineage and gene.
@@ -51,7 +51,7 @@ def fate(
         agent: the source of values. "exact" solves for them. "q", "a2c", "dqn", "module:Class"
             or a class trains one agent for each map. An object with ``predict`` is used as it is.
         steps: how long each new agent trains.
-        observation: what agents see.
+        observation: what agents see: "latent", or what a given agent was trained on.
         seed: for agents, and for an embedding, latent space or clusters that must be computed.
 
     The other arguments are those of ``cellgym.env.make_task``.
@@ -73,6 +73,8 @@ def fate(
         raise InputError(f"{listing(both)} names both a lineage and a gene; rename the lineage.")
     cells.check_names([label for labels in members.values() for label in labels], gene_names)
     valuation = Valuation(agent, steps, seed)
+    observation = observation or valuation.observation
+    require_choice("observation", observation, get_args(Observation))
 
     landscape = Landscape(cells, root, grid=grid, time_key=time_key)
     goals = [Goal.of(landscape, target=labels, genes=[], punish=[]) for labels in members.values()]

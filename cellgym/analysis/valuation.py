@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import RewardWrapper
+from gymnasium.spaces import Discrete
 
 from cellgym.agents.exact import Solution, solve
-from cellgym.agents.unwrapping import tasks_in
+from cellgym.agents.unwrapping import active_wrappers, tasks_in
+from cellgym.env.observations import Observation
 from cellgym.env.task import Task
-from cellgym.messages import notice
+from cellgym.messages import InputError, listing, notice
 
 
 class Valuation:
@@ -23,6 +26,23 @@ class Valuation:
 
             self.recipe = recipe_for(agent)
             self.steps = steps or self.recipe.steps
+        self.trained_on = [agent.task] if isinstance(agent, Solution) else tasks_in(agent)
+        self.wrappers = active_wrappers(agent.env) if tasks_in(getattr(agent, "env", None)) else []
+        if changing := {
+            type(w).__name__ for w in self.wrappers if not isinstance(w, RewardWrapper)
+        }:
+            raise InputError(
+                f"The agent was trained through {listing(sorted(changing))}, which may change what "
+                "it sees or does. Give an object whose predict works on the unwrapped env."
+            )
+
+    @property
+    def observation(self) -> Observation:
+        """What the agent is used to seeing."""
+        if self.trained_on:
+            return self.trained_on[0].observation
+        by_number = isinstance(getattr(self.agent, "observation_space", None), Discrete)
+        return "node" if by_number else "latent"
 
     def __call__(self, task: Task, what: str) -> np.ndarray:
         if self.exact:
@@ -34,15 +54,20 @@ class Valuation:
             agent = self.recipe.build(task, seed=self.seed)
             train(agent, self.steps or 0)
             return node_values(agent, task)
-        for own in self._trained_on():
-            if np.array_equal(own.unshaped_reward, task.unshaped_reward):
+        space, needed = getattr(self.agent, "observation_space", None), task.observations.space()
+        if space is not None and (
+            space != needed if space.shape == () else space.shape != needed.shape
+        ):
+            raise InputError(
+                f"The agent observes {space}, but this landscape shows {needed}. "
+                "Give the data, grid and observation that it was trained with."
+            )
+        for own in self.trained_on:
+            if not self.wrappers and np.array_equal(own.unshaped_reward, task.unshaped_reward):
                 return node_values(self.agent, task) + own.potential  # which undoes any shaping
         # Its critic answers for some other reward, or for nobody knows which.
         notice(f"Valuing {what} by rolling out the given agent, which was not trained on it here.")
         return rolled_out_values(self.agent, task)
-
-    def _trained_on(self) -> list[Task]:
-        return [self.agent.task] if isinstance(self.agent, Solution) else tasks_in(self.agent)
 
 
 def _name_of(agent: Any) -> str:

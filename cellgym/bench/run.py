@@ -64,7 +64,7 @@ def perform(run: Run, task: Task) -> dict[str, Any]:
         "task": run.task,
         "agent": run.agent,
         "seed": run.seed,
-        "access": "reads the table" if recipe.reads_table else "interacts",
+        "access": "reads the table" if getattr(agent, "reads_table", False) else "interacts",
         "score": curve.evaluation.score,
         "regret": curve.evaluation.regret,
         "agreement": float(agreement),

@@ -1,7 +1,7 @@
 """``cellgym run``: from a file to fate maps."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
 
@@ -35,6 +35,7 @@ def run(
         str, Option(metavar="NAME", help="Whose values to map: exact, q, a2c, dqn or module:Class.")
     ] = "exact",
     steps: o.Steps = None,
+    observation: o.Observation = "latent",
     seed: o.Seed = 0,
 ) -> None:
     """Map pseudotime, and decision and contribution intensities."""
@@ -61,6 +62,7 @@ def run(
         grid=grid,
         agent=agent,
         steps=steps,
+        observation=cast(Any, observation),
         seed=seed,
     )
     o.print_files(save_results(adata, out))

@@ -1,5 +1,6 @@
 """``cellgym train``: one agent on one task."""
 
+import glob
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +13,7 @@ from cellgym.cli import options as o
 if TYPE_CHECKING:
     from cellgym.env.task import Task
 
-WRITTEN = ["model.zip", "model.npz", "agent.png", "score.json"]
+WRITTEN = ["agent.png", "score.json"]
 
 
 def train(
@@ -88,16 +89,26 @@ def train_and_report(
     catalogue.train(agent, steps or recipe.steps, progress_bar=True)
     evaluation = evaluate(agent, task)
 
-    with staged(out, replaces=WRITTEN) as folder:
+    with staged(out, replaces=WRITTEN + _earlier_model(out)) as folder:
         if hasattr(agent, "save"):
-            agent.save(folder / "model")
+            agent.save(str(folder / "model"))
+        saved = [file.name for file in sorted(folder.iterdir())]
         values = solve(task).values, node_values(agent, task)
         save_agent_picture(task, *values, one_episode(agent, task), folder / "agent.png")
         summary = {"agent": name, "seed": seed, "score": evaluation.score, **asdict(evaluation)}
-        (folder / "score.json").write_text(json.dumps(summary, indent=2) + "\n")
+        (folder / "score.json").write_text(json.dumps(summary | {"model": saved}, indent=2) + "\n")
         files = [out / file.name for file in sorted(folder.iterdir())]
 
     print(f"{name}: {evaluation}")
     o.print_files(earlier + files)
     if logs.exists():
         o.print_tensorboard_command(logs)
+
+
+def _earlier_model(out: Path) -> list[str]:
+    """Name what an earlier run's agent saved, which may be anything, as glob patterns."""
+    try:
+        names = json.loads((out / "score.json").read_text())["model"]
+    except (FileNotFoundError, ValueError, KeyError):
+        return []
+    return [glob.escape(Path(name).name) for name in names]

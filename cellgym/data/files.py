@@ -63,6 +63,12 @@ def staged(folder: Path, replaces: Sequence[str] = ()) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         yield Path(name)
         earlier = {file for pattern in replaces for file in folder.glob(pattern)}
-        written = {file.replace(folder / file.name) for file in sorted(Path(name).iterdir())}
-    for file in earlier - written:
-        file.unlink()
+        written = {folder / file.name: file for file in sorted(Path(name).iterdir())}
+        # A rename cannot replace a folder, so earlier ones leave with the temporary folder.
+        bin_ = Path(tempfile.mkdtemp(dir=name))
+        for target, file in written.items():
+            if file.is_dir() and target.exists():
+                target.replace(bin_ / target.name)
+            file.replace(target)
+        for file in earlier - set(written):
+            file.replace(bin_ / file.name)

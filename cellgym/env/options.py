@@ -1,5 +1,6 @@
 """From the options that users give to a task."""
 
+import inspect
 from functools import cache
 from typing import Literal, get_args
 
@@ -152,6 +153,8 @@ def task_from(task: Task | None, options: dict) -> Task:
     """Return the task that an environment's constructor was given, or the one it describes."""
     if task is not None and options:
         raise InputError(f"A ready task takes no options, but got {listing(options)}.")
+    for name in options:
+        require_choice("option", name, inspect.signature(make_task).parameters)
     return make_task(**options) if task is None else task
 
 

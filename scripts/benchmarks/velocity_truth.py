@@ -1,5 +1,6 @@
 """Velocity against simulated truth and known biology, and what it does to the environment."""
 
+from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy.stats import pearsonr, spearmanr
 
 import cellgym
 from benchmarks.harness import Harness, print_table
+from cellgym.agents.catalogue import RECIPES
 from cellgym.bench.run import Run, perform
 from cellgym.bench.summary import run_table
 from cellgym.env import make_task
@@ -23,6 +25,7 @@ TISSUES: dict[str, dict[str, Any]] = {
     "repression only": {"tree": CHAIN, "program": "repression"},
     "transcription boost": {"tree": CHAIN, "program": "boost"},
 }
+EPSILONS = ["exploration_initial_eps", "exploration_final_eps"]
 FATES = ["Alpha", "Beta", "Delta", "Epsilon"]
 
 
@@ -97,15 +100,34 @@ def fate_maps(adata: AnnData) -> None:
 
 def shaping(adata: AnnData) -> None:
     rows = []
-    for agent, key in product(["q", "a2c-rollouts", "dqn"], [None, "velovae_time"]):
+    # Shaping steers only an agent that mostly follows its values.
+    RECIPES["q, ε = 0.1"] = replace(RECIPES["q"], settings=dict.fromkeys(EPSILONS, 0.1))
+    budgets = {"q, ε = 0.1": 2_000_000, "a2c-rollouts": 2_000_000}
+    for (agent, steps), start, key in product(
+        budgets.items(), ["root", "all"], [None, "velovae_time"]
+    ):
         options: dict[str, Any] = {"root": "Ductal", "target": "Beta", "revisit": "allow"}
-        task = make_task(adata, shaping=key, **options)
-        steps = {"q": 4_000_000, "a2c-rollouts": 1_500_000}.get(agent)
+        task = make_task(adata, shaping=key, start=start, **options)
         runs = run_table([perform(Run("", agent, seed, steps), task) for seed in range(5)], 0.9)
         arrived = f"{np.isfinite(runs['steps']).sum()} of 5"
-        rows.append([agent, "yes" if key else "no", arrived, *runs[["steps", "score"]].median()])
-    header = ["Agent", "Shaping", "Reached 0.9", "Median steps to 0.9", "Median final score"]
-    print_table("Learning the way from Ductal to Beta, from root starts", header, rows)
+        rows.append(
+            [
+                agent,
+                start,
+                "yes" if key else "no",
+                arrived,
+                *runs[["steps", "score"]].median().round(2),
+            ]
+        )
+    header = [
+        "Agent",
+        "Starts",
+        "Shaping",
+        "Reached 0.9",
+        "Median steps to 0.9",
+        "Median final score",
+    ]
+    print_table("Learning the way from Ductal to Beta", header, rows)
 
 
 def _against_truth(adata: AnnData) -> dict[str, float]:
@@ -115,13 +137,14 @@ def _against_truth(adata: AnnData) -> dict[str, float]:
     time_error = (np.polyval(line, obs["true_time"]) - obs["velovae_time"]).abs()
     velocity, true_velocity = fitted["velocity"], fitted["true_velocity"]
     velocity_error = np.abs(velocity - true_velocity / line[0])
-    rates = pearsonr(fitted["velovae_transcription"], fitted["true_transcription"], axis=0)
-    on, off = adata.var.loc[adata.var["velocity_genes"], ["true_on", "true_off"]].to_numpy().T
-    switches = np.isfinite(on) | np.isfinite(off)
+    normalised, absolute = (
+        pearsonr(fitted["velovae_transcription"] * size, fitted["true_transcription"]).statistic
+        for size in (1, obs[["velovae_size"]].to_numpy())
+    )
     return {
         "Time, ρ": spearmanr(obs["velovae_time"], obs["true_time"]).statistic,
-        "Transcription r, genes that switch": float(rates.statistic[switches].mean()),
-        "Transcription r, all genes": float(rates.statistic.mean()),
+        "Transcription r, normalised": float(normalised.mean()),
+        "Transcription r, × size": float(absolute.mean()),
         "Velocity, median r": float(np.median(pearsonr(velocity, true_velocity, axis=1).statistic)),
         "Margin": adata.uns["velovae"]["margin"],
         "Time within 1.96 sd": (time_error < 1.96 * obs["velovae_time_std"]).mean(),
