@@ -8,6 +8,7 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import HParam, Image, TensorBoardOutputFormat
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from cellgym.agents.callbacks import ProgressBar
@@ -38,6 +39,7 @@ class Agent(BaseAlgorithm):
 
     fast_path: str | bool | None
     gamma: float
+    replay_buffer: Any
     env_gamma: float | None = None  # the discount that the env last asked for
     running_value = 0.0
     _task: Task | None = None  # set while learning, if no wrapper changes it
@@ -110,7 +112,7 @@ class Agent(BaseAlgorithm):
         general = {k: v for k, v in self.policy.state_dict().items() if "memory." not in k}
         if "n_nodes" in self.policy_kwargs:
             self.policy_kwargs["n_nodes"] = task.n_nodes
-        if hasattr(self, "replay_buffer"):
+        if isinstance(self, OffPolicyAlgorithm):
             self.replay_buffer = None
         self._setup_model()
         self.policy.load_state_dict(general, strict=False)
