@@ -10,7 +10,7 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 benchmark: .venv/installed .venv-peers/installed
 	$(BIN)/python scripts/benchmark.py --data $(DATA) --peers .venv-peers/bin/python

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import Harness
 
-SECTIONS = ["fate", "agents", "velocity", "velocity_truth"]
+SECTIONS = ["fate", "agents", "velocity", "velocity_truth", "branching", "scale"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -7,11 +7,11 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from cellgym.data.stored import row_blocks
 from cellgym.messages import InputError, listing
 
 # The layers that add up to the unspliced and to the spliced counts, as each tool names them.
 NAMINGS = [(["unspliced"], ["spliced"]), (["nascent"], ["mature", "ambiguous"])]
-BLOCK_ENTRIES = 8_000_000
 
 
 class Counts(NamedTuple):
@@ -29,6 +29,11 @@ class Counts(NamedTuple):
         return Counts(*(layer[rows] for layer in self))
 
 
+class Sample(NamedTuple):
+    rows: np.ndarray
+    counts: Counts
+
+
 class Layers:
     """The two layers of an AnnData, whether they are in memory or on disk."""
 
@@ -40,22 +45,22 @@ class Layers:
                 "Velocity needs the layers 'spliced' and 'unspliced' (or 'mature' and 'nascent'). "
                 f"Present: {listing(present)}."
             )
+        if not adata.n_obs:
+            raise InputError("The data has no cells.")
         self._parts = [{key: adata.layers[key] for key in keys if key in present} for keys in names]
         for parts in self._parts:
             for key, values in parts.items():
                 if sparse.issparse(values):
                     parts[key] = values.tocsr()
-        self.n_cells = adata.n_obs
-        self._block = max(256, BLOCK_ENTRIES // max(1, min(adata.n_vars, 4000)))
+        self.shape = adata.shape
 
     def blocks(self) -> Iterator[tuple[slice, Counts]]:
-        for start in range(0, self.n_cells, self._block):
-            rows = slice(start, min(start + self._block, self.n_cells))
+        for rows in row_blocks(self.shape):
             yield rows, Counts(*(self._read(parts, rows) for parts in self._parts))
 
-    def sample(self, size: int, wanted: Iterable[np.ndarray] = ()) -> tuple[np.ndarray, Counts]:
+    def sample(self, size: int, wanted: Iterable[np.ndarray] = ()) -> Sample:
         """Return the rows and counts of ``size`` cells and the ``wanted``, less any empty ones."""
-        chosen = np.random.default_rng(0).permutation(self.n_cells) < size
+        chosen = np.random.default_rng(0).permutation(self.shape[0]) < size
         for extra in wanted:
             chosen[extra] = True
         kept = []
@@ -63,7 +68,7 @@ class Layers:
             chosen[rows] &= (counts.totals > 0).all(axis=0)
             kept.append(counts.of_cells(chosen[rows]))
         stacked = (sparse.vstack(layer, format="csr") for layer in zip(*kept, strict=True))
-        return np.flatnonzero(chosen), Counts(*stacked)
+        return Sample(np.flatnonzero(chosen), Counts(*stacked))
 
     @staticmethod
     def _read(parts: dict, rows: slice) -> sparse.csr_matrix:

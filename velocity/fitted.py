@@ -74,9 +74,14 @@ class Fitted:
         )
 
     @torch.no_grad()
-    def decode(self, posterior: Posterior) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        """Yield blocks of cells with their per-gene results, in normalised counts."""
-        net, generator = self.network, torch.Generator().manual_seed(self.settings.seed)
+    def decode(
+        self, posterior: Posterior, genes: np.ndarray
+    ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+        """Yield blocks of cells with their results for these genes, in normalised counts."""
+        net, generator = (
+            self.network.of_genes(genes),
+            torch.Generator().manual_seed(self.settings.seed),
+        )
         known, levels = net.prototypes(net.known_state), net.log_levels.exp()
         u_scale, s_scale = net.gene_scale
         everyone = Relatives.of(net, posterior.time, posterior.state).rows
@@ -89,7 +94,7 @@ class Fitted:
             )
             return net.predict(mixture, (earlier @ level for level in levels), net.rates(generator))
 
-        size = max(64, BLOCK_ENTRIES // len(s_scale))
+        size = max(64, BLOCK_ENTRIES // max(len(s_scale), known.shape[1]))
         for block in (slice(i, i + size) for i in range(0, len(posterior.time), size)):
             mean = predict(block, None)
             velocity = mean.velocity * s_scale

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,17 +15,15 @@ from cellgym.data.capture import capture_times
 from cellgym.data.cells import Cells, Data, Names, as_names, open_data
 from cellgym.messages import InputError, require_choice, require_range
 from cellgym.velocity import results
-from cellgym.velocity.counts import Layers
+from cellgym.velocity.counts import Layers, Sample
 from cellgym.velocity.fitted import Fitted
+from cellgym.velocity.fitting import fit, fit_on_ray
 from cellgym.velocity.ordering import Direction
 from cellgym.velocity.preparation import prepare
 from cellgym.velocity.progress import progress_of
 from cellgym.velocity.settings import Settings
-from cellgym.velocity.stages import TimeStage, VelocityStage
-from cellgym.velocity.starts import new_network, start_kinetics, start_modes
-from cellgym.velocity.training import Schedule, descend
+from cellgym.velocity.training import Schedule
 
-TIME_SHARE = 0.25  # of the steps
 TRANSCRIPTS_PER_CELL = 360_000
 
 
@@ -40,6 +39,8 @@ class VeloVAE:
         device: by default, CUDA where there is one.
         settings: any of the attributes of ``Settings``.
     """
+
+    annotated: np.ndarray | None = None  # which of the fitted genes the layers hold
 
     def __init__(
         self,
@@ -77,6 +78,11 @@ class VeloVAE:
         """What decided the direction of time, and how strongly the kinetics agree."""
         return self.fitted.direction
 
+    @cached_property
+    def sample(self) -> Sample:
+        """The cells that training and moments use: all of them, unless there are very many."""
+        return Layers(self.adata).sample(self.settings.max_cells, [r[:30] for r in self._roots])
+
     def train(
         self,
         steps: int = 240,
@@ -85,24 +91,33 @@ class VeloVAE:
         learning_rate: float = 0.05,
         progress_bar: bool = False,
         tensorboard_log: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        ray_address: str | None = None,
+        workers: int = 2,
     ) -> Self:
-        """Fit the model from the start, in at most ``steps`` steps over both stages."""
-        require_range("steps", steps, 4, whole=True)
-        require_range("batch_size", batch_size, 1, whole=True)
-        require_range("learning_rate", learning_rate, 0)
-        settings, first = self.settings, int(TIME_SHARE * steps)
-        with progress_of(steps, progress_bar, tensorboard_log) as report:
-            prepared = prepare(self.adata, settings, self._roots, self._capture, self.device)
-            observed = prepared.observed
-            network = new_network(observed, settings.n_states, settings.full_vb, settings.seed)
-            start_modes(network, observed, start_kinetics(network, observed))
-            schedule = Schedule(first, batch_size, learning_rate)
-            descend(TimeStage(network, observed, settings), schedule, settings.seed, report)
-            start_kinetics(network, observed)
-            schedule = Schedule(steps - first, batch_size, learning_rate)
-            descend(VelocityStage(network, observed, settings), schedule, settings.seed, report)
+        """Fit the model from the start, in at most ``steps`` steps over both stages.
 
-        held_out = self.adata.obs_names[prepared.rows[observed.held_out.cpu().numpy()]]
+        Args:
+            checkpoint: a file that holds the fit until it ends. The same call resumes from it.
+            ray_address: a Ray cluster, or "local", on which ``workers`` share each batch.
+        """
+        require_range("steps", steps, 4, whole=True)
+        require_range("workers", workers, 1, 16, whole=True)
+        if checkpoint is not None and ray_address is not None:
+            raise InputError("A fit on Ray writes no checkpoint; give one or the other.")
+        settings, team = self.settings, 1 if ray_address is None else workers
+        schedule = Schedule(steps, batch_size, learning_rate, settings.seed, workers=team)
+        roots, capture = self._roots, self._capture
+        prepared = prepare(self.sample, self.adata.var_names, settings, roots, capture, self.device)
+        with progress_of("VeloVAE", steps, progress_bar, tensorboard_log) as report:
+            if ray_address is None:
+                file = None if checkpoint is None else Path(checkpoint).expanduser()
+                network = fit(prepared.observed, settings, schedule, report, file)
+            else:
+                network = fit_on_ray(prepared.observed, settings, schedule, report, ray_address)
+
+        held_out = self.adata.obs_names[self.sample.rows[prepared.observed.held_out.cpu().numpy()]]
+        self.annotated = None
         self._fitted = Fitted(
             settings,
             prepared.preprocessing,
@@ -114,14 +129,25 @@ class VeloVAE:
         )
         return self
 
-    def annotate(self) -> AnnData:
-        """Write the results into the model's AnnData, and return it. See docs/outputs.md."""
-        results.annotate(self.adata, self.fitted)
+    def annotate(self, genes: Names | None = None, *, also: Names | None = None) -> AnnData:
+        """Write the results into the model's AnnData, and return it.
+
+        The layers hold ``genes``: by default all that were fitted or, where that would be too
+        large, the most dynamic and whichever of ``also`` were fitted.
+        """
+        shown = results.shown_genes(self.fitted, self.adata, as_names(genes))
+        extra = results.fitted_genes(self.fitted, self.adata, as_names(also))
+        shown = np.union1d(shown, extra[extra >= 0])
+        results.annotate(self.adata, self.sample, self.fitted, shown)
+        self.annotated = shown
         return self.adata
 
-    def predict(self, data: Data) -> AnnData:
-        """Return the results for any cells, as a new AnnData of the model's genes."""
-        return results.predict(open_data(data), self.fitted)
+    def predict(self, data: Data, genes: Names | None = None) -> AnnData:
+        """Return the results for any cells, as a new AnnData of the same genes as ``annotate``."""
+        adata = open_data(data)
+        return results.predict(
+            adata, self.fitted, results.shown_genes(self.fitted, adata, as_names(genes))
+        )
 
     def rates(self, days: float = 1.0) -> pd.DataFrame:
         """Return each gene's rates in real units, if the process takes this many days.
@@ -158,6 +184,7 @@ class VeloVAE:
         model.device = _device(device)
         model._fitted = fitted = Fitted.load(Path(path).expanduser(), model.device)
         model.settings, model._evidence = fitted.settings, fitted.evidence
+        model._roots, model._capture = [], None
         model.adata = AnnData() if data is None else open_data(data)
         return model
 

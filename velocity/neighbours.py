@@ -4,7 +4,6 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
@@ -20,6 +19,8 @@ class Neighbours(NamedTuple):
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Average the neighbours' rows of ``values``."""
+        import torch  # not at the top: the transition graph, and so the env, must not load it
+
         index, table = torch.from_numpy(self.index), torch.from_numpy(np.ascontiguousarray(values))
         return torch.nn.functional.embedding_bag(index, table, mode="mean").numpy()
 

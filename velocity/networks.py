@@ -1,8 +1,10 @@
 """The parts of the model. Expression is in units of each gene's standard deviation."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -124,6 +126,14 @@ class Network(nn.Module):
         self.log_levels = nn.Parameter(torch.zeros(2, n_prototypes, n_genes))
         self.register_buffer("known_time", torch.zeros(n_known))
         self.register_buffer("known_state", torch.zeros(n_known, n_states))
+
+    def of_genes(self, genes: np.ndarray) -> "Network":
+        """Return a copy that knows only these genes."""
+        part = deepcopy(self)
+        for name, values in [*part.named_parameters(), *part.named_buffers()]:
+            if not name.startswith(("encoder", "prototypes", "known")):
+                values.data = values.data[..., genes]
+        return part
 
     def transcription(self, mixture: Tensor, alpha: Tensor) -> Tensor:
         return alpha * (mixture @ self.activity.sigmoid())

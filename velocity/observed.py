@@ -21,6 +21,9 @@ class Observed:
     training: Tensor  # rows
     held_out: Tensor
 
+    def to(self, device: torch.device | str) -> "Observed":
+        return Observed(*(x if x is None else x.to(device, copy=True) for x in vars(self).values()))
+
     def misfit(self, rows: Tensor, predicted: tuple[Tensor, Tensor], noise: Tensor) -> Tensor:
         """Return each gene's negative log-likelihood, averaged over these cells."""
         total = noise.new_zeros(noise.shape[1])

@@ -1,14 +1,14 @@
-"""From an AnnData to the tensors that training needs, and the direction of time."""
+"""From a sample of cells to the tensors that training needs, and the direction of time."""
 
 import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
-from anndata import AnnData
 
 from cellgym.messages import InputError
-from cellgym.velocity.counts import Layers
+from cellgym.velocity.counts import Sample
 from cellgym.velocity.networks import HORIZON
 from cellgym.velocity.observed import Observed
 from cellgym.velocity.ordering import DECISIVE, Direction, agreement, order_cells
@@ -24,17 +24,17 @@ class Prepared(NamedTuple):
     features: np.ndarray  # reference cells × components, in units of time; the encoder's input
     observed: Observed
     direction: Direction
-    rows: np.ndarray  # of the reference cells in the AnnData
 
 
 def prepare(
-    adata: AnnData,
+    sample: Sample,
+    genes: pd.Index,
     settings: Settings,
     roots: list[np.ndarray],
     capture: np.ndarray | None,
     device: torch.device,
 ) -> Prepared:
-    rows, counts = Layers(adata).sample(settings.max_cells, [root[:30] for root in roots])
+    rows, counts = sample
     if len(rows) < FEWEST_CELLS:
         raise InputError(
             f"Only {len(rows)} cells have both spliced and unspliced counts; "
@@ -52,7 +52,7 @@ def prepare(
     capture = None if capture is None else capture[rows]
 
     columns = choose_genes(counts, settings.n_genes)
-    preprocessing = Preprocessing.fit(counts, columns, adata.var_names)
+    preprocessing = Preprocessing.fit(counts, columns, genes)
     values, sizes = preprocessing.normalise(counts, columns)
     reference = preprocessing.reference
     neighbours = neighbours_among(reference, reference)
@@ -84,7 +84,7 @@ def prepare(
         torch.as_tensor(training, device=device),
         torch.as_tensor(held_out, device=device),
     )
-    return Prepared(preprocessing, features, observed, direction, rows)
+    return Prepared(preprocessing, features, observed, direction)
 
 
 def _check(direction: Direction, distance: np.ndarray, capture: np.ndarray | None) -> None:

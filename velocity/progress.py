@@ -12,9 +12,11 @@ from cellgym.velocity.training import Report
 
 
 @contextmanager
-def progress_of(steps: int, shown: bool, logs: str | os.PathLike[str] | None) -> Iterator[Report]:
+def progress_of(
+    name: str, steps: int, shown: bool, logs: str | os.PathLike[str] | None
+) -> Iterator[Report]:
     with ExitStack() as stack:
-        bar = stack.enter_context(tqdm(desc="VeloVAE", total=steps, unit="step", disable=not shown))
+        bar = stack.enter_context(tqdm(desc=name, total=steps, unit="step", disable=not shown))
         writer = None
         reached: dict[str, int] = {}
 
@@ -27,10 +29,10 @@ def progress_of(steps: int, shown: bool, logs: str | os.PathLike[str] | None) ->
             if writer is None:  # made late, so that a refused input leaves no empty run
                 from torch.utils.tensorboard import SummaryWriter
 
-                runs = (Path(logs) / f"VeloVAE_{n}" for n in count(1))
+                runs = (Path(logs) / f"{name}_{n}" for n in count(1))
                 writer = stack.enter_context(SummaryWriter(next(r for r in runs if not r.exists())))
-            for name, loss in losses.items():
-                writer.add_scalar(f"{stage}/{name}", loss, step)
+            for term, loss in losses.items():
+                writer.add_scalar(f"{stage}/{term}", loss, step)
 
         yield report
         bar.update(steps - bar.n)  # it may have stopped early

@@ -4,63 +4,108 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
 from cellgym import __version__
+from cellgym.data.expression import Expression
 from cellgym.data.fields import by_slot, put_fields
 from cellgym.messages import InputError, listing, notice
-from cellgym.velocity.counts import Layers
+from cellgym.velocity.counts import Sample
 from cellgym.velocity.fitted import FORMAT, Encoded, Fitted
 from cellgym.velocity.neighbours import Neighbours
 from cellgym.velocity.preprocessing import neighbours_among
 
-MOST_DENSE_ENTRIES = 30_000_000  # past this, a layer that is mostly unfitted genes is sparse
+MOST_ENTRIES = 45_000_000  # cells × genes in a layer, unless more genes are asked for
+SAMPLED_ENTRIES = 15_000_000  # what is written instead
 
 
-def predict(adata: AnnData, fitted: Fitted) -> AnnData:
-    cells, layers = _results(fitted.encode(adata), fitted)
+def shown_genes(fitted: Fitted, adata: AnnData, asked: list[str]) -> np.ndarray:
+    """Choose which of the fitted genes the layers hold."""
+    if asked:
+        found = fitted_genes(fitted, adata, asked)
+        if (found < 0).any():
+            missing = listing(np.array(asked)[found < 0])
+            raise InputError(f"{missing} had too few counts, or varied too little, to be fitted.")
+        return np.unique(found)
+    count = len(fitted.preprocessing.genes)
+    if adata.n_obs * count <= MOST_ENTRIES:
+        return np.arange(count)
+    shown = np.sort(
+        fitted.network.noise.sum(dim=0)
+        .argsort()
+        .cpu()
+        .numpy()[: max(10, SAMPLED_ENTRIES // adata.n_obs)]
+    )
+    notice(f"With so many cells, the layers hold only the {len(shown)} most dynamic genes.")
+    return shown
+
+
+def fitted_genes(fitted: Fitted, adata: AnnData, names: list[str]) -> np.ndarray:
+    """Find genes among those of the model, with -1 for any that it lacks."""
+    expression, columns = Expression(adata), pd.Index(fitted.columns_in(adata))
+    places = [expression.locate(name) for name in names]
+    return columns.get_indexer([-1 if matrix.name == "raw.X" else at for matrix, at in places])
+
+
+def predict(adata: AnnData, fitted: Fitted, shown: np.ndarray) -> AnnData:
+    cells, layers = _results(fitted.encode(adata), fitted, shown)
     slots = by_slot(cells)
     obs = adata.obs.assign(**slots["obs"])
-    return AnnData(obs=obs, var=fitted.gene_table(), obsm=slots["obsm"], layers=layers)
+    return AnnData(obs=obs, var=fitted.gene_table().iloc[shown], obsm=slots["obsm"], layers=layers)
 
 
-def annotate(adata: AnnData, fitted: Fitted) -> None:
+def moments_of(adata: AnnData, sample: Sample, fitted: Fitted) -> np.ndarray:
+    """Return (u, s) × the sample's cells × the model's genes."""
+    normalised = fitted.preprocessing.normalise(sample.counts, fitted.columns_in(adata))
+    components = fitted.preprocessing.components(normalised)
+    neighbours = neighbours_among(components, components)
+    return np.stack([neighbours.mean(layer) for layer in normalised.values])
+
+
+def annotate(adata: AnnData, sample: Sample, fitted: Fitted, shown: np.ndarray) -> None:
     encoded, columns = fitted.encode(adata), fitted.columns_in(adata)
-    cells, layers = _results(encoded, fitted)
+    cells, layers = _results(encoded, fitted, shown)
     cells["velovae_held_out"] = adata.obs_names.isin(fitted.held_out)
 
     # Moments and the graph are among these cells, which need not be the model's.
-    rows, counts = Layers(adata).sample(fitted.settings.max_cells)
+    rows, counts = sample
     own, reference = encoded.components[rows], fitted.preprocessing.reference
     same = own.shape == reference.shape and np.allclose(own, reference, atol=1e-3)
     neighbours = encoded.neighbours if same else neighbours_among(own, encoded.components)
-    for name, values in zip(
-        ("Mu", "Ms"), fitted.preprocessing.normalise(counts, columns).values, strict=True
-    ):
+    normalised = fitted.preprocessing.normalise(counts, columns[shown])
+    for name, values in zip(("Mu", "Ms"), normalised.values, strict=True):
         layers[name] = neighbours.mean(values)
         layers[name][~encoded.usable] = 0
 
     genes = fitted.gene_table().set_axis(columns).reindex(range(adata.n_vars))
     var = {name: values.to_numpy() for name, values in genes.items()}
-    var["velocity_genes"] = genes["velovae_beta"].notna().to_numpy()
+    var["velocity_genes"] = genes.index.isin(columns[shown])
     keys = {"connectivities_key": "connectivities", "distances_key": "distances"}
     method = {"n_neighbors": neighbours.index.shape[1], "method": "cellgym", "metric": "euclidean"}
     record = {"format_version": FORMAT, "version": __version__, **asdict(fitted.settings)}
     record |= fitted.evidence | {"root": np.array(fitted.evidence["root"], dtype=str)}
     record |= {"direction": fitted.direction.source, "margin": fitted.direction.margin}
+    record["typical_totals"] = fitted.preprocessing.typical_totals
     put_fields(
         adata,
         **by_slot(cells),
         var=var,
-        layers={name: _widened(layers.pop(name), columns, adata.n_vars) for name in list(layers)},
-        obsp=_graph(Neighbours(rows[neighbours.index], neighbours.distance), encoded.usable),
+        layers={
+            name: widened(layers.pop(name), columns[shown], adata.n_vars) for name in list(layers)
+        },
+        obsp=_graph(
+            Neighbours(rows.astype(np.int32)[neighbours.index], neighbours.distance), encoded.usable
+        ),
         uns={"neighbors": keys | {"params": method}, "velovae": record},
     )
     _drop_stale(adata, set(var))
 
 
-def _results(encoded: Encoded, fitted: Fitted) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _results(
+    encoded: Encoded, fitted: Fitted, shown: np.ndarray
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the values of cells, and those of cells × the model's genes."""
     usable, results = encoded.usable, {}
     if not usable.all():
@@ -71,7 +116,7 @@ def _results(encoded: Encoded, fitted: Fitted) -> tuple[dict[str, Any], dict[str
         :, 0
     ].copy()
     cell_fields = [*results, "velovae_confidence"]
-    for block, decoded in fitted.decode(encoded.posterior):
+    for block, decoded in fitted.decode(encoded.posterior, shown):
         for name, values in decoded.items():
             if name not in results:
                 results[name] = np.empty((len(usable), *values.shape[1:]), dtype=np.float32)
@@ -83,9 +128,9 @@ def _results(encoded: Encoded, fitted: Fitted) -> tuple[dict[str, Any], dict[str
     return {name: results.pop(name) for name in cell_fields} | {"velovae_fitted": usable}, results
 
 
-def _widened(values: np.ndarray, columns: np.ndarray, width: int) -> Any:
-    """Give the genes that are not fitted zeros."""
-    if len(values) * width <= MOST_DENSE_ENTRIES or len(columns) > width / 2:
+def widened(values: np.ndarray, columns: np.ndarray, width: int) -> Any:
+    """Give all other genes zeros, in a sparse matrix if a dense one would be large."""
+    if len(values) * width <= MOST_ENTRIES:
         wide = np.zeros((len(values), width), dtype=np.float32)
         wide[:, columns] = values
         return wide
@@ -116,6 +161,8 @@ def _drop_stale(adata: AnnData, var_fields: set[str]) -> None:
     ]
     derived = ("velocity_graph", "velocity_graph_neg", "velocity_params")
     stale += [(adata.uns, key) for key in derived if key in adata.uns]
+    stale += [(adata.layers, k) for k in adata.layers if str(k).startswith("velovae_branching_")]
+    stale += [(adata.varm, k) for k in adata.varm if k.startswith("velovae_type_")]
     if stale:
         notice(f"Removing {listing(key for _, key in stale)}, made from an earlier velocity.")
     stale += [(adata.var, k) for k in adata.var if k.startswith("velovae_") and k not in var_fields]

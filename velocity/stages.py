@@ -1,7 +1,5 @@
 """The two stages of training: what each one learns, and its loss (the negative ELBO)."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 
@@ -17,21 +15,10 @@ MODE_WEIGHT, MODE_CONCENTRATION = 0.01, 49.5
 CONSISTENCY = 2.0
 
 
-class Stage:
-    """Its terms are means over cells, and add up to the loss."""
-
-    name: ClassVar[str]
-
+class NetworkStage:
     def __init__(self, network: Network, observed: Observed, settings: Settings) -> None:
         self.network, self.observed, self.settings = network, observed, settings
-
-    def parameters(self) -> list[tuple[list[nn.Parameter], float]]:
-        """Return groups of parameters, each with its multiple of the learning rate."""
-        raise NotImplementedError
-
-    def terms(self, rows: Tensor, generator: torch.Generator | None) -> dict[str, Tensor]:
-        """With no generator, evaluate at the posterior means."""
-        raise NotImplementedError
+        self.training, self.held_out = observed.training, observed.held_out
 
     def _rate_terms(self) -> dict[str, Tensor]:
         if not self.settings.full_vb:
@@ -40,7 +27,7 @@ class Stage:
         return {"rate_divergence": weight * self.network.rates.divergence()}
 
 
-class TimeStage(Stage):
+class TimeStage(NetworkStage):
     """Learns times and states, with each gene a mixture of induction and repression."""
 
     name = "time"
@@ -78,7 +65,7 @@ class TimeStage(Stage):
         } | {name: tempering * term for name, term in self._rate_terms().items()}
 
 
-class VelocityStage(Stage):
+class VelocityStage(NetworkStage):
     """With the encoder frozen, learns to carry each cell's predecessors forward to it."""
 
     name = "velocity"

@@ -19,7 +19,7 @@ from cellgym.env.options import task_for
 from cellgym.env.rewards import MODES, Goal
 from cellgym.landscape import Landscape
 from cellgym.landscape.projection import unit_range
-from cellgym.messages import InputError, listing, require_choice, require_range
+from cellgym.messages import InputError, listing, notice, require_choice, require_range
 
 FORMAT_VERSION = 1
 
@@ -47,6 +47,7 @@ def fate(
     Args:
         data: an AnnData, which is annotated and returned, or a path to read one from.
         lineages: the clusters of each named lineage, or clusters that are each a lineage.
+            With velocity and no genes, they are by default the leaves of the transition graph.
         genes: genes to map, each on its own.
         agent: the source of values. "exact" solves for them. "q", "a2c", "dqn", "module:Class"
             or a class trains one agent for each map. An object with ``predict`` is used as it is.
@@ -66,6 +67,12 @@ def fate(
     adata = open_data(data)
     cells = Cells(adata, cluster_key=cluster_key, embedding=embedding, latent=latent, seed=seed)
     members, gene_names = _lineage_members(lineages), as_names(genes)
+    inferred = not (members or gene_names) and "velovae_state" in adata.obsm
+    if inferred:
+        from cellgym.velocity.transitions import known_transitions, leaves_of
+
+        members = _lineage_members(leaves_of(known_transitions(cells)))
+        notice(f"Mapping the leaves of the transition graph: {listing(members)}.")
     targets = [*members, *gene_names]
     if not targets:
         raise InputError(f"Name a gene to map, or a lineage among {listing(cells.labels)}.")
@@ -99,6 +106,7 @@ def fate(
         "version": __version__,
         "targets": np.array(targets, dtype=object),
         "lineages": pd.DataFrame(pairs, columns=["lineage", "cluster"], dtype="category"),
+        "lineages_from": "transitions" if inferred else "",
         "genes": np.array(gene_names, dtype=str),
         **{key: "" if value is None else value for key, value in settings.items()},
         "agent": valuation.name,

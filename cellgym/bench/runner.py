@@ -17,9 +17,10 @@ from tqdm import tqdm
 from cellgym import __version__
 from cellgym.agents.catalogue import recipe_for
 from cellgym.bench.run import Run, perform
+from cellgym.cluster import ray_at
 from cellgym.data.files import staged
 from cellgym.env.task import Task
-from cellgym.messages import InputError, notice
+from cellgym.messages import notice
 
 Finished = Iterator[tuple[Run, dict[str, Any]]]
 
@@ -77,23 +78,13 @@ def _perform_received(run: Run) -> dict[str, Any]:
 
 
 def _on_ray(runs: list[Run], tasks: dict[str, Task], address: str) -> Finished:
-    try:
-        import ray
-    except ImportError:
-        raise InputError('Ray is not installed; install cellgym with its "ray" extra.') from None
-    try:
-        ray.init(address, log_to_driver=False, include_dashboard=False)
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"Cannot reach Ray at {address!r}: {error}") from error
-    try:
+    with ray_at(address) as ray:
         stored = {name: ray.put(task) for name, task in tasks.items()}
-        remote: Any = ray.remote(perform)
+        remote = ray.remote(perform)
         waiting = {remote.remote(run, stored[run.task]): run for run in runs}
         while waiting:
             (done,), _ = ray.wait(list(waiting))
             yield waiting.pop(done), ray.get(done)
-    finally:
-        ray.shutdown()
 
 
 def _code_of(agent: str) -> str:

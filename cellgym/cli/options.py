@@ -1,5 +1,6 @@
 """The options that several commands share, and how to read them."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -12,7 +13,9 @@ from cellgym.messages import InputError
 if TYPE_CHECKING:
     from anndata import AnnData
 
-DataFile = Annotated[Path, Argument(metavar="DATA", help="An .h5ad file. It is never changed.")]
+DataFile = Annotated[
+    Path, Argument(metavar="DATA", help="An .h5ad file or .zarr folder. It is never changed.")
+]
 OptionalDataFile = Annotated[
     Path | None, Argument(metavar="[DATA]", help="An .h5ad file; by default, simulated tissue.")
 ]
@@ -67,6 +70,20 @@ def parse_lineages(
     return lineages
 
 
+def parse_edges(texts: list[str] | None, labels: list[str]) -> list[tuple[str, str]]:
+    """Read ``A>B`` or ``A->B``. Real labels win over a > inside them."""
+    edges = []
+    for text in texts or []:
+        cuts = [
+            (text[: m.start()].strip(), text[m.end() :].strip()) for m in re.finditer(">", text)
+        ]
+        cuts += [(a[:-1].strip(), b) for a, b in cuts if a.endswith("-")]
+        if not cuts:
+            raise InputError(f"Write an edge in quotes as 'PARENT>CHILD', not {text!r}.")
+        edges.append(max(cuts, key=lambda cut: sum(name in labels for name in cut)))
+    return edges
+
+
 def time_key(
     time: str | None, adata: "AnnData", cluster_key: str | None, root: list[str] | None, seed: int
 ) -> str | None:
@@ -88,6 +105,8 @@ def prepare_output(out: Path, data: Path | None, written: list[str]) -> None:
     """Refuse, before any work, a folder that cannot be made or where the input would be lost."""
     if out.exists() and not out.is_dir():
         raise InputError(f"--out must be a folder, but {str(out)!r} is a file.")
+    if data is not None and out.resolve().is_relative_to(data.resolve()):
+        raise InputError("--out must not lie inside the input.")
     for file in (file for pattern in written for file in out.glob(pattern)):
         if data is not None and data.exists() and file.samefile(data):
             raise InputError(f"{str(file)!r} is the input and would be replaced; change --out.")

@@ -1,13 +1,21 @@
 """``cellgym velocity``: from spliced and unspliced counts to time and velocity."""
 
+from itertools import chain
 from typing import Annotated, Any
 
 from typer import Option
 
 from cellgym.cli import options as o
+from cellgym.messages import InputError, listing
 
-FIGURES = ["stream", "time", "3d", "genes"]
-WRITTEN = ["result.h5ad", "velovae.npz", "rates.csv", *(f"velocity_{name}.png" for name in FIGURES)]
+FIGURES = ["stream", "time", "3d", "genes", "transitions", "branching"]
+TABLES = ["rates", "transitions", "metrics"]
+WRITTEN = ["result.h5ad", "velovae.npz", *(f"{name}.csv" for name in TABLES)]
+WRITTEN += [f"velocity_{name}.png" for name in FIGURES]
+
+
+def edges_option(meaning: str) -> Any:
+    return Option(metavar="'A>B'", help=f"{meaning} Repeatable.")
 
 
 def velocity(
@@ -32,34 +40,73 @@ def velocity(
     days: Annotated[
         float, Option(metavar="D", min=1e-6, help="How long the process takes, for rates.csv.")
     ] = 1.0,
+    branching: Annotated[
+        bool, Option("--branching", help="Also find the tree of cell types, and rates for each.")
+    ] = False,
+    fix: Annotated[list[str] | None, edges_option("An edge that the tree must have.")] = None,
+    forbid: Annotated[list[str] | None, edges_option("An edge that it must not have.")] = None,
+    transition: Annotated[
+        list[str] | None, edges_option("A known transition, to score the result against.")
+    ] = None,
+    steps: Annotated[int, Option(metavar="N", min=4, help="The most steps of training.")] = 240,
+    max_cells: Annotated[int, Option(metavar="N", help="The most cells to train on.")] = 20_000,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")] = None,
+    workers: Annotated[int, Option(metavar="N", help="Ray workers that share each batch.")] = 2,
     seed: o.Seed = 0,
 ) -> None:
-    """Fit RNA velocity, and a time for each cell."""
+    """Fit RNA velocity, and a time for each cell. Run it again to resume an interrupted fit."""
     from cellgym.data.cells import Cells
     from cellgym.data.fields import by_slot, put_fields
     from cellgym.data.files import read, staged, write_csv, write_h5ad
+    from cellgym.report.branching import branching_figures
     from cellgym.report.velocity import velocity_figures
-    from cellgym.velocity import VeloVAE
+    from cellgym.velocity import BranchingODE, VeloVAE, scorecard
+    from cellgym.velocity.transitions import edges_among
 
     o.prepare_output(out, data, WRITTEN)
-    adata = read(data)
+    adata, genes, logs = read(data), gene or [], out / "tensorboard"
     cells = Cells(adata, cluster_key=clusters, embedding=embedding, seed=seed)
-    cells.check_names([], gene or [])
-    variant: dict[str, Any] = {"likelihood": likelihood, "full_vb": full_vb}
-    variant |= {"continuity": continuity, "seed": seed}
+    cells.check_names([], genes)
+    if (fix or forbid) and not branching:
+        raise InputError("--fix and --forbid shape the tree, so they need --branching.")
+    if (branching or transition) and cells.keys["cluster_key"] is None:
+        raise InputError(f"Name the cell types with --clusters: {listing(adata.obs.columns)}.")
+    fixed, forbidden, known = (
+        edges_among(cells, o.parse_edges(texts, cells.labels)) if texts else []
+        for texts in (fix, forbid, transition)
+    )
+
+    variant: dict[str, Any] = {"likelihood": likelihood, "full_vb": full_vb, "seed": seed}
+    variant |= {"continuity": continuity, "max_cells": max_cells}
     model = VeloVAE(adata, cluster_key=clusters, root=root, capture_time=capture_time, **variant)
-    model.train(progress_bar=True, tensorboard_log=out / "tensorboard").annotate()
+    where: dict[str, Any] = {"checkpoint": out / "checkpoint.pt"}
+    if ray is not None:
+        where = {"ray_address": ray, "workers": workers}
+    model.train(steps, progress_bar=True, tensorboard_log=logs, **where).annotate(also=genes)
+    tables = {"rates": model.rates(days).reset_index(names="gene")}
+    figures = velocity_figures(cells, genes)
+    if branching:
+        tree = BranchingODE(model, fixed=fixed, forbidden=forbidden)
+        tree.train(progress_bar=True, tensorboard_log=logs).annotate()
+        tables["transitions"] = tree.transitions
+        figures = chain(figures, branching_figures(adata, genes))
 
     with staged(out, replaces=WRITTEN) as folder:
-        for name, figure in velocity_figures(cells, gene or []):
+        for name, figure in figures:
             figure.savefig(folder / name)
         put_fields(adata, **by_slot(cells.computed))
+        if known:
+            scores = scorecard(adata, known, embedding=cells.keys["embedding"])
+            tables["metrics"] = scores.rename_axis("metric").reset_index()
+        for name, table in tables.items():
+            write_csv(table, folder / f"{name}.csv")
         model.save(folder / "velovae.npz")
-        write_csv(model.rates(days).reset_index(names="gene"), folder / "rates.csv")
         write_h5ad(adata, folder / "result.h5ad")
         files = [out / file.name for file in sorted(folder.iterdir())]
 
-    cell_count, gene_count = adata.obs["velovae_fitted"].sum(), adata.var["velocity_genes"].sum()
-    print(f"Fitted {cell_count:,} cells and {gene_count:,} genes: {model.direction}.")
+    fitted = adata.obs["velovae_fitted"].sum(), len(tables.pop("rates"))
+    print(f"Fitted {fitted[0]:,} cells and {fitted[1]:,} genes: {model.direction}.")
+    for table in tables.values():
+        print(table.to_string(index=False, float_format="{:.3f}".format))
     o.print_files(files)
-    o.print_tensorboard_command(out / "tensorboard")
+    o.print_tensorboard_command(logs)

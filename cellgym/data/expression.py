@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cellgym.data.stored import on_disk, row_blocks
 from cellgym.messages import InputError, listing, notice, unknown
 
 COUNTS_PER_CELL = 10_000
@@ -25,7 +26,12 @@ class Matrix:
 
     @cached_property
     def kind(self) -> Literal["counts", "log", "scaled"]:
-        entries = self.values.data if sparse.issparse(self.values) else np.asarray(self.values)
+        values = (
+            self.values[next(row_blocks(self.values.shape))]
+            if on_disk(self.values)
+            else self.values
+        )
+        entries = values.data if sparse.issparse(values) else np.asarray(values)
         if entries.size == 0:
             return "counts"
         low, high = entries.min(), entries.max()
@@ -37,12 +43,22 @@ class Matrix:
 
     def logged(self, columns: list[int] | None = None) -> sparse.csr_matrix | np.ndarray:
         """Return a copy of these columns, or of all, normalised and logged if they are counts."""
-        chosen = self.values if columns is None else self.values[:, columns]
+        if not on_disk(self.values):
+            return self.log_of(self.values, columns)
+        blocks = [self.log_of(self.values[rows], columns) for rows in row_blocks(self.values.shape)]
+        whole = sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
+        if not np.isfinite(whole.sum()):  # its kind was judged from the first block alone
+            raise InputError(f"{self.name} holds NaN or infinite values; replace or drop them.")
+        return whole
+
+    def log_of(self, values: Any, columns: Any = None) -> sparse.csr_matrix | np.ndarray:
+        """Do the same for some of its rows."""
+        chosen = values if columns is None else values[:, columns]
         if self.kind != "counts":
             if sparse.issparse(chosen):
                 return sparse.csr_matrix(chosen, dtype=np.float32, copy=True)
             return np.array(chosen, dtype=np.float32)
-        totals = np.asarray(self.values.sum(axis=1, dtype=np.float64)).ravel()
+        totals = np.asarray(values.sum(axis=1, dtype=np.float64)).ravel()
         factors = (COUNTS_PER_CELL / np.where(totals > 0, totals, 1)).astype(np.float32)
         counts = sparse.csr_matrix(chosen.astype(np.float32))
         counts.data = np.log1p(counts.data * np.repeat(factors, np.diff(counts.indptr)))

@@ -8,25 +8,32 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import anndata
+import h5py
 import pandas as pd
+import zarr
 from anndata import AnnData
 
+from cellgym.data.stored import copy_into, is_large, open_lazily, without_stored
 from cellgym.messages import InputError
 
 
 def read(path: str | os.PathLike[str]) -> AnnData:
-    """Read an .h5ad file into memory."""
+    """Read an .h5ad file or a .zarr folder. Large matrices stay on disk until they are needed."""
     path = Path(path).expanduser()
-    if not path.is_file():
+    if not path.exists():
         raise InputError(f"There is no file {str(path)!r}.")
     try:
         with warnings.catch_warnings():
             # An old format and repeated names are both handled, so neither needs a warning.
             warnings.simplefilter("ignore")
-            return anndata.read_h5ad(path)
+            store = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+            if is_large(store):
+                return open_lazily(store)
+            return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
     except Exception as error:  # h5py and anndata raise a dozen types for a damaged file
         reason = " ".join(str(error).split())
-        raise InputError(f"Cannot read {str(path)!r} as an .h5ad file: {reason}") from error
+        kind = "a .zarr folder" if path.is_dir() else "an .h5ad file"
+        raise InputError(f"Cannot read {str(path)!r} as {kind}: {reason}") from error
 
 
 def write_h5ad(adata: AnnData, path: Path) -> None:
@@ -35,8 +42,11 @@ def write_h5ad(adata: AnnData, path: Path) -> None:
     for frame in frames:
         if "_index" in frame:  # a reserved name, left by converters from Seurat
             frame.rename(columns={"_index": "original_index"}, inplace=True)
+    adata, stored = without_stored(adata)
     with anndata.settings.override(allow_write_nullable_strings=True):
         adata.write_h5ad(path)
+    if stored:
+        copy_into(path, stored)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

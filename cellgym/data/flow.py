@@ -10,8 +10,8 @@ MOST_CELLS = 20_000
 SHARPNESS = 10.0  # scVelo's
 
 
-def embedded_velocity(cells: Cells) -> np.ndarray:
-    """Return cells × (x, y), with NaN where unknown. Only a sample of many cells is worked out.
+def embedded_velocity(cells: Cells, rows: np.ndarray | None = None) -> np.ndarray:
+    """Return cells × (x, y), with NaN where unknown. ``rows`` are by default all, or a sample.
 
     Each cell heads for the neighbours whose expression differs from its own as its velocity does.
     """
@@ -27,7 +27,7 @@ def embedded_velocity(cells: Cells) -> np.ndarray:
     genes = np.flatnonzero(adata.var.get("velocity_genes", np.ones(adata.n_vars)))
     moments, velocity = (_dense(adata.layers[name][:, genes]) for name in ("Ms", "velocity"))
     graph, flow = sparse.csr_matrix(adata.obsp["distances"]), np.full(points.shape, np.nan)
-    for cell in range(0, adata.n_obs, -(-adata.n_obs // MOST_CELLS)):
+    for cell in range(0, adata.n_obs, -(-adata.n_obs // MOST_CELLS)) if rows is None else rows:
         near = graph.indices[graph.indptr[cell] : graph.indptr[cell + 1]]
         heading = points[near] - points[cell]
         length = np.hypot(*heading.T)

@@ -12,7 +12,7 @@ from scipy.special import exprel
 
 from cellgym.messages import InputError, listing, require_choice, require_range
 
-Program = Literal["mixed", "repression", "boost"]
+Program = Literal["mixed", "repression", "boost", "by_type"]
 
 DEFAULT_TREE: dict[str, str | None] = {
     "Stem": None,
@@ -24,6 +24,7 @@ DEFAULT_TREE: dict[str, str | None] = {
 STAGE = 6.0  # how long a cell stays one type, in units of the typical splicing time
 BASAL = 0.05  # transcription of a gene that is off, relative to on
 BOOST = 5.0
+TYPE_SPREAD = (0.8, 0.2, 0.4)  # of log α, β and γ between types
 WIDTH = 0.07  # of a branch in the embedding, relative to its length
 CHUNK_ENTRIES = 2_000_000
 COMPONENTS = 20
@@ -48,7 +49,9 @@ def simulate(
         tree: each type's parent, with None for a root. Parents come before their children.
         depth: the typical unspliced count of a gene that is on.
         program: with "repression", genes only switch off. With "boost", those that stay on are
-            transcribed five times as fast in the last third of the tissue.
+            transcribed five times as fast in the last third of the tissue. With "by_type",
+            nothing switches, but each type has its own constant rates, which are in ``varm``
+            (``true_type_alpha`` and so on, genes × types).
         true_layers: whether to add the dense layers ``true_transcription`` and ``true_velocity``.
 
     Returns an AnnData with:
@@ -64,6 +67,8 @@ def simulate(
     require_range("n_genes", n_genes, 1, whole=True)
     require_range("depth", depth, 0.01, 10_000)
     require_choice("program", program, get_args(Program))
+    if true_layers and program == "by_type":
+        raise InputError('The program "by_type" has no true layers; its rates are in varm.')
     rng = np.random.default_rng(seed)
     types = _Tree.of(tree)
     obs, position, lateral = _draw_cells(types, n_cells, rng)
@@ -73,10 +78,15 @@ def simulate(
     time = obs["true_time"].to_numpy()
     size = rng.lognormal(0, 0.2, n_cells)
     on_path = types.passes[types.leaves][:, var["cell_type"].cat.codes]
+    kind = obs["cell_type"].cat.codes.to_numpy()
+    by_type = _TypeRates.drawn(types, var, rng) if program == "by_type" else None
     unspliced, spliced = [], []
     chunk = max(1, CHUNK_ENTRIES // n_genes)
     for rows in (slice(start, start + chunk) for start in range(0, n_cells, chunk)):
-        u, s = expected_counts(time[rows], on_path[leaf[rows]], var)
+        if by_type is None:
+            u, s = expected_counts(time[rows], on_path[leaf[rows]], var)
+        else:
+            u, s = by_type.counts(kind[rows], time[rows] - STAGE * types.level[kind[rows]])
         scale = size[rows, None] * np.exp(lateral[rows, None] * var["true_lateral"].to_numpy())
         unspliced.append(sparse.csr_matrix(rng.poisson(u * scale).astype(np.float32)))
         spliced.append(sparse.csr_matrix(rng.poisson(s * scale).astype(np.float32)))
@@ -90,6 +100,7 @@ def simulate(
         counts.copy(),
         obs=obs,
         var=var,
+        varm={} if by_type is None else by_type.tables(),
         layers=layers,
         obsm={"X_tree": position, "X_pca": _components(spliced)},
     )
@@ -106,12 +117,48 @@ def expected_counts(
     u, s = BASAL / beta, BASAL / gamma
     for switch, height in _switches(var):
         elapsed = np.clip(time[:, None] - switch, 0, 100)  # 100 is as good as for ever
-        lag = elapsed * np.exp(-np.minimum(beta, gamma) * elapsed)
-        lag *= exprel(-np.abs(gamma - beta) * elapsed)
         step = height * on_path
         u = u + step * -np.expm1(-beta * elapsed) / beta
-        s = s + step * (-np.expm1(-gamma * elapsed) / gamma - lag)
+        s = s + step * (-np.expm1(-gamma * elapsed) / gamma - _lag(elapsed, beta, gamma))
     return alpha * u, alpha * s
+
+
+def _lag(elapsed: np.ndarray | float, beta: np.ndarray, gamma: np.ndarray) -> np.ndarray:
+    """Return (e^−βτ − e^−γτ)/(γ − β), with no pole at β = γ."""
+    slower = elapsed * np.exp(-np.minimum(beta, gamma) * elapsed)
+    return slower * exprel(-np.abs(gamma - beta) * elapsed)
+
+
+@dataclass(frozen=True)
+class _TypeRates:
+    rates: np.ndarray  # (α, β, γ) × types × genes
+    initial: np.ndarray  # (u, s) × types × genes
+
+    @classmethod
+    def drawn(cls, types: "_Tree", var: pd.DataFrame, rng: np.random.Generator) -> "_TypeRates":
+        typical = var[["true_alpha", "true_beta", "true_gamma"]].to_numpy().T[:, None]
+        shape = len(types.names), len(var)
+        rates = typical * np.stack([rng.lognormal(0, spread, shape) for spread in TYPE_SPREAD])
+        # Slow enough that a type's cells are still changing when it ends.
+        found = cls(rates / 3, rates[0] * rng.lognormal(0, 1, shape) / rates[1:])
+        for kind, parent in enumerate(types.parent):
+            if parent >= 0:
+                found.initial[:, [kind]] = found.counts(np.array([parent]), np.array([STAGE]))
+        return found
+
+    def counts(self, kind: np.ndarray, elapsed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (alpha, beta, gamma), (u, s), time = (
+            self.rates[:, kind],
+            self.initial[:, kind],
+            elapsed[:, None],
+        )
+        later_u = alpha / beta + (u - alpha / beta) * np.exp(-beta * time)
+        later_s = alpha / gamma + (s - alpha / gamma) * np.exp(-gamma * time)
+        return later_u, later_s - (alpha - beta * u) * _lag(time, beta, gamma)
+
+    def tables(self) -> dict[str, np.ndarray]:
+        names = (f"true_type_{name}" for name in ("alpha", "beta", "gamma"))
+        return {name: rates.T for name, rates in zip(names, self.rates, strict=True)}
 
 
 def _switches(var: pd.DataFrame) -> list[tuple[np.ndarray, np.ndarray | float]]:

@@ -36,8 +36,8 @@ class Landscape:
         names, root_from = as_names(root), ""
         if not names and (time_key or VELOCITY_TIME in cells.adata.obs):
             root_from = time_key or VELOCITY_TIME
-            names = [cells.earliest(root_from)]
-            notice(f"Using {names[0]!r} as the root, since it is earliest in {root_from!r}.")
+            names = _inferred_roots(cells, root_from)
+            notice(f"Starting from {listing(names)}, by the order of {root_from!r}.")
         groups = cells.root(names)
         self.cells = cells
         self.settings = {"root": names, "root_from": root_from, "grid": grid, "time_key": time_key}
@@ -205,3 +205,14 @@ class Landscape:
             names = dict.fromkeys(self.bridge_names)
             named = f": {listing(names)}" if self.cells.keys["cluster_key"] else ""
             notice(f"Bridged {len(self.bridges)} island(s) to the most similar cells{named}.")
+
+
+def _inferred_roots(cells: Cells, time_key: str) -> list[str]:
+    """Return the roots of the transition graph where there is one, or else what is earliest."""
+    has_states = time_key == VELOCITY_TIME and "velovae_state" in cells.adata.obsm
+    if has_states and cells.keys["cluster_key"]:
+        from cellgym.velocity.transitions import known_transitions, roots_of
+
+        if roots := roots_of(known_transitions(cells)):
+            return roots
+    return [cells.earliest(time_key)]

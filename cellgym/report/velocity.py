@@ -76,8 +76,8 @@ def plot_time_3d(data: AnnData | Cells, ax: Any) -> None:
 def plot_phase(data: AnnData | Cells, ax: Axes, gene: str) -> None:
     """Draw a gene's unspliced against its spliced moments, with the line of zero velocity."""
     cells = _cells(data)
-    spliced, unspliced = (_column(cells, layer, gene) for layer in ("Ms", "Mu"))
-    rows, var = _drawn(cells), cells.adata.var.iloc[_fitted_column(cells, gene)]
+    spliced, unspliced = (gene_values(cells, layer, gene) for layer in ("Ms", "Mu"))
+    rows, var = drawn_cells(cells), cells.adata.var.iloc[fitted_column(cells, gene)]
     ax.scatter(spliced[rows], unspliced[rows], c=cluster_colours(cells)[rows], s=5, linewidths=0)
     slope = var["velovae_gamma"] / var["velovae_beta"] * var["velovae_scaling"]
     ax.axline((0, 0), slope=slope, color="#222222", linestyle="--", linewidth=1)
@@ -90,13 +90,13 @@ def plot_gene_fit(data: AnnData | Cells, ax: Axes, gene: str, what: str = "splic
     if what not in layers:
         raise unknown("quantity", what, layers)
     cells = _cells(data)
-    rows, values = _drawn(cells), _column(cells, layers[what], gene)
+    rows, values = drawn_cells(cells), gene_values(cells, layers[what], gene)
     time = cells.numbers(VELOCITY_TIME)[rows]
     ax.scatter(time, values[rows], c=cluster_colours(cells)[rows], s=5, linewidths=0)
     if what == "velocity":
         ax.axhline(0, color="#222222", linewidth=0.6)
     else:
-        fit = _column(cells, f"velovae_{what}", gene)[rows]
+        fit = gene_values(cells, f"velovae_{what}", gene)[rows]
         ax.scatter(time, fit, c="#222222", s=0.6, alpha=0.5, linewidths=0)
     ax.set(xlabel="time", ylabel=what)
 
@@ -116,16 +116,16 @@ def velocity_figures(cells: Cells, genes: list[str]) -> Iterator[tuple[str, Figu
 
         figure = Figure((8.5, 6.5))
         plot_time_3d(cells, figure.add_subplot(projection="3d"))
-        yield "velocity_3d.png", _with_legend(figure, cells)
+        yield "velocity_3d.png", with_legend(figure, cells)
 
-        genes = _drawable(cells, genes) or _most_dynamic(cells)
+        genes = genes_to_draw(cells, genes)
         figure = Figure((2.6 * len(genes) + 1.6, 9))
         columns = figure.subplots(4, len(genes), squeeze=False).T
         for gene, (top, *below) in zip(genes, columns, strict=True):
             plot_phase(cells, top, gene)
             for ax, what in zip(below, ("unspliced", "spliced", "velocity"), strict=True):
                 plot_gene_fit(cells, ax, gene, what)
-        yield "velocity_genes.png", _with_legend(figure, cells)
+        yield "velocity_genes.png", with_legend(figure, cells)
 
 
 def _cells(data: AnnData | Cells) -> Cells:
@@ -136,12 +136,12 @@ def _cells(data: AnnData | Cells) -> Cells:
     return data if isinstance(data, Cells) else Cells(data, cluster_key=key)
 
 
-def _drawn(cells: Cells) -> np.ndarray:
+def drawn_cells(cells: Cells) -> np.ndarray:
     fitted = np.flatnonzero(cells.adata.obs["velovae_fitted"])
     return np.random.default_rng(0).permutation(fitted)[:CELLS_DRAWN]
 
 
-def _fitted_column(cells: Cells, gene: str) -> int:
+def fitted_column(cells: Cells, gene: str) -> int:
     with silenced():
         matrix, column = cells.expression.locate(gene)
     if matrix.name == "raw.X" or not cells.adata.var["velocity_genes"].iloc[column]:
@@ -149,34 +149,34 @@ def _fitted_column(cells: Cells, gene: str) -> int:
     return column
 
 
-def _column(cells: Cells, layer: str, gene: str) -> np.ndarray:
-    values = cells.adata.layers[layer][:, [_fitted_column(cells, gene)]]
+def gene_values(cells: Cells, layer: str, gene: str) -> np.ndarray:
+    values = cells.adata.layers[layer][:, [fitted_column(cells, gene)]]
     return np.ravel(values if isinstance(values, np.ndarray) else values.toarray())
 
 
-def _drawable(cells: Cells, genes: list[str]) -> list[str]:
+def genes_to_draw(cells: Cells, genes: list[str]) -> list[str]:
     kept = []
     for gene in genes:
         try:
-            _fitted_column(cells, gene)
+            fitted_column(cells, gene)
             kept.append(gene)
         except InputError as error:
             notice(f"{error} It is not drawn.")
     if kept[MOST_GENES:]:
         notice(f"Only {MOST_GENES} genes fit in the figure, so not {listing(kept[MOST_GENES:])}.")
-    return kept[:MOST_GENES]
+    return kept[:MOST_GENES] or _most_dynamic(cells)
 
 
 def _most_dynamic(cells: Cells) -> list[str]:
     """Find the genes whose unspliced counts vary most against their noise."""
     adata = cells.adata
-    sample = adata.layers["Mu"][_drawn(cells)[:1000]]
+    sample = adata.layers["Mu"][drawn_cells(cells)[:1000]]
     spread = (sample if isinstance(sample, np.ndarray) else sample.toarray()).std(axis=0)
     signal = pd.Series(spread / adata.var["velovae_sigma_u"].to_numpy(), adata.var_names)
     return list(signal[~signal.index.duplicated(keep=False)].dropna().nlargest(GENES_DRAWN).index)
 
 
-def _with_legend(figure: Figure, cells: Cells) -> Figure:
+def with_legend(figure: Figure, cells: Cells) -> Figure:
     if cells.keys["cluster_key"] and len(cells.labels) <= len(PALETTE):
         marks = [mpl.patches.Patch(color=colour) for colour in PALETTE[: len(cells.labels)]]
         figure.legend(marks, cells.labels, loc="outside right center", frameon=False)

@@ -41,11 +41,20 @@ def steady_state(job: dict[str, Any]) -> tuple[Any, dict[str, float]]:
 
 def dynamical(job: dict[str, Any]) -> tuple[Any, dict[str, float]]:
     adata, start = with_moments(job["data"]), time.perf_counter()
-    genes = list(adata.var_names[: job["genes"]]) if "genes" in job else "velocity_genes"
-    scv.tl.recover_dynamics(adata, var_names=genes, n_jobs=os.cpu_count(), show_progress_bar=False)
+    scv.tl.recover_dynamics(adata, n_jobs=os.cpu_count(), show_progress_bar=False)
     scv.tl.velocity(adata, mode="dynamical")
-    fitted = int(adata.var["fit_alpha"].notna().sum())
-    return adata, {"seconds": time.perf_counter() - start, "genes": fitted}
+    return adata, {"seconds": time.perf_counter() - start}
+
+
+def dynamical_sample(job: dict[str, Any]) -> tuple[Any, dict[str, float]]:
+    """Fit a few of the genes that it would choose, and count all of those."""
+    adata = with_moments(job["data"])
+    scv.tl.velocity(adata, mode="deterministic")
+    chosen = adata.var_names[adata.var["velocity_genes"]]
+    part = adata[:, np.random.default_rng(0).choice(chosen, job["genes"], replace=False)].copy()
+    start = time.perf_counter()
+    scv.tl.recover_dynamics(part, var_names="all", n_jobs=os.cpu_count(), show_progress_bar=False)
+    return part, {"seconds": time.perf_counter() - start, "chosen": len(chosen)}
 
 
 def velovi(job: dict[str, Any]) -> tuple[Any, dict[str, float]]:
@@ -98,7 +107,10 @@ def velovae(job: dict[str, Any]) -> tuple[Any, dict[str, float]]:
 
 if __name__ == "__main__":
     job = json.loads(Path(sys.argv[1]).read_text())
-    methods = {method.__name__: method for method in (steady_state, dynamical, velovi, velovae)}
+    methods = {
+        method.__name__: method
+        for method in (steady_state, dynamical, dynamical_sample, velovi, velovae)
+    }
     adata, result = methods[job["method"]](job)
     if "velocity" in job:
         layers = {"velocity": np.asarray(adata.layers["velocity"], dtype=np.float32)}
