@@ -1,7 +1,7 @@
 """The reference cells as tensors, and the likelihood of predictions for them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ class Observed:
     held_out: Tensor
 
     def to(self, device: torch.device | str) -> "Observed":
-        return Observed(*(x if x is None else x.to(device, copy=True) for x in vars(self).values()))
+        return replace(self, **{k: x.to(device) for k, x in vars(self).items() if x is not None})
 
     def misfit(self, rows: Tensor, predicted: tuple[Tensor, Tensor], noise: Tensor) -> Tensor:
         """Return each gene's negative log-likelihood, averaged over these cells."""

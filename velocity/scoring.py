@@ -70,7 +70,8 @@ def scorecard(
 
 
 def _fit_scores(adata: AnnData, rows: np.ndarray) -> dict[str, float]:
-    genes, scores = adata.var[adata.var["velocity_genes"]], {}
+    genes = adata.var[adata.var["velocity_genes"]]
+    scores: dict[str, float] = {}
     held_out = adata.obs["velovae_held_out"].to_numpy()[rows]
     for name, part in {"training": rows[~held_out], "held out": rows[held_out]}.items():
         part = part[:: len(part) * len(genes) // MOST_FIT_ENTRIES + 1]

@@ -38,7 +38,7 @@ def measure(harness: Harness) -> None:
     peer = harness.peer("run_velocity.py", "dynamical-sample", job)
     whole, ours = peer["seconds"] * peer["chosen"] / PEER_GENES, rows[SIZES.index(COMPARED)][1]
     print(
-        f"\nscVelo's dynamical model on {COMPARED:,} cells: {peer['seconds']:.0f} s for {PEER_GENES} "
+        f"\nscVelo, dynamical, on {COMPARED:,} cells: {peer['seconds']:.0f} s for {PEER_GENES} "
         f"of its {peer['chosen']} genes, so about {whole:,.0f} s, or {ratio(whole, ours)} ours."
     )
 
