@@ -120,3 +120,21 @@ def test_the_pancreas():
     fates = dict.fromkeys(["Alpha", "Beta", "Delta", "Epsilon"], "Pre-endocrine")
     assert parents(tree.transitions) == chain | fates
     assert tree.rates()["alpha"].loc["Ppp1r1a"].idxmax() == "Beta"
+
+
+def test_a_stored_tree_is_not_used_for_other_labels(tissue):
+    BranchingODE(VeloVAE(tissue, root="Stem").train(8)).train(1).annotate()
+    swapped = {"Stem": "Fate C", "Fate C": "Stem"}
+    tissue.obs["cell_type"] = [swapped.get(name, name) for name in tissue.obs["cell_type"]]
+    assert list(fate(tissue).uns["cellgym"]["root"]) == ["Fate C"]
+
+
+def test_a_root_that_is_late_in_the_given_time_is_reported():
+    with pytest.warns(UserWarning, match="root begins"):
+        fate(fitted().copy(), root="Fate B", lineages="Stem", time_key="velovae_time")
+
+
+def test_types_too_small_to_map_are_left_out(caplog):
+    adata = VeloVAE(real("dentate_gyrus_194"), root="Neuroblast").train(20).annotate()
+    assert "Granule mature" in fate(adata, time_key="velovae_time").uns["cellgym"]["targets"]
+    assert "Leaving out" in caplog.text

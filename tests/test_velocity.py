@@ -13,7 +13,7 @@ from scipy.stats import pearsonr, spearmanr
 
 from cellgym import InputError, simulate
 from cellgym.data.capture import capture_times
-from cellgym.velocity import VeloVAE, stages
+from cellgym.velocity import VeloVAE, stages, transition_graph
 
 CHAIN = {"Early": None, "Middle": "Early", "Late": "Middle"}
 TISSUES = {
@@ -224,6 +224,7 @@ def test_divergence_is_recovered_from_or_named(monkeypatch, caplog):
         (["day 2", "Day10", "day-3"], [2, 10, 3]),
         (["1 day", "2 days", "0,5 days"], [1, 2, 0.5]),
         (pd.Categorical(["late", "early", "late"], ["early", "late"], ordered=True), [1, 0, 1]),
+        (pd.Categorical(["P0", "E18", "adult"], ["E18", "P0", "adult"], ordered=True), [1, 0, 2]),
         (["early", "late", "late"], "not numbers"),
         (["E18", "P0", "P5"], "one unit"),
         (pd.Categorical(["1h", "2h", "1h"], ["2h", "1h"], ordered=True), "contradicts"),
@@ -265,6 +266,46 @@ def test_the_pancreas_runs_forwards_with_no_labels(part):
     adata = adata[keep[part]].copy()
     labels = adata.obs.pop("clusters")
     time = quick(adata).obs["velovae_time"].groupby(labels, observed=True).median()
-    for fate in ("Alpha", "Beta", "Delta", "Epsilon"):
-        assert time["Ngn3 low EP"] < time["Ngn3 high EP"] < time[fate]
+    for end in ("Alpha", "Beta", "Delta", "Epsilon"):
+        assert time["Ngn3 low EP"] < time["Ngn3 high EP"] < time[end]
     assert time["Ngn3 high EP"] < time["Pre-endocrine"] < time[["Alpha", "Beta"]].min()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_time_carries_on_across_a_missing_type(seed, caplog):
+    adata = simulate(900, seed=seed)
+    adata = quick(adata[adata.obs["cell_type"] != "Progenitor"].copy(), root="Stem")
+    assert time_fit(adata) > 0.9
+    assert "unconnected" in caplog.text
+    assert {*transition_graph(adata)["child"]} == {"Fate A", "Fate B", "Fate C"}
+
+
+def test_the_data_may_be_filtered_between_calls():
+    adata = chain()
+    model = VeloVAE(adata, root="Early")
+    adata._inplace_subset_obs(np.arange(600) % 30 > 0)
+    moments = model.train(20).annotate().to_df("Ms")
+    assert time_fit(adata) > 0.9
+    adata._inplace_subset_var(np.arange(90)[::-1])
+    np.testing.assert_allclose(model.annotate().to_df("Ms")[moments.columns], moments, atol=1e-4)
+    adata._inplace_subset_obs(np.arange(400))
+    assert time_fit(model.annotate()) > 0.9
+
+
+def test_a_loaded_model_retrains_from_its_root(tmp_path):
+    VeloVAE(chain(), root="Early").train(4).save(tmp_path / "model")
+    assert VeloVAE.load(tmp_path / "model", chain()).train(4).direction.source == "root"
+
+
+def test_predictions_do_not_need_the_unfitted_genes():
+    model = VeloVAE(chain(), n_genes=50, root="Early").train(20)
+    adata = model.annotate()
+    time = model.predict(adata[:, adata.var["velocity_genes"]]).obs["velovae_time"]
+    assert (time - adata.obs["velovae_time"]).abs().mean() < 0.3
+
+
+@pytest.mark.filterwarnings("ignore:Observation names")
+def test_repeated_cell_names_do_not_swell_the_held_out():
+    adata = chain()
+    adata.obs_names = [f"cell{i % 200}" for i in range(600)]
+    assert quick(adata).obs["velovae_held_out"].sum() == 180

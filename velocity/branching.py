@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cellgym.data.cells import Cells
 from cellgym.data.fields import put_fields
-from cellgym.messages import InputError, require_range
+from cellgym.messages import InputError
 from cellgym.velocity.kinetics import Propagator, rna_velocity
 from cellgym.velocity.model import VeloVAE
 from cellgym.velocity.preprocessing import NEIGHBOURS
@@ -19,7 +19,7 @@ from cellgym.velocity.progress import progress_of
 from cellgym.velocity.results import moments_of, widened
 from cellgym.velocity.starts import FLOOR, LEAST_NOISE
 from cellgym.velocity.training import Schedule, descend
-from cellgym.velocity.transitions import Edges, transition_graph
+from cellgym.velocity.transitions import Edges, digest_of_labels, transition_graph
 
 RATES = ("alpha", "beta", "gamma")
 # How far each log rate is expected to differ between types. Levels show only α/β and α/γ.
@@ -105,7 +105,7 @@ class BranchingODE:
         partitions: Mapping[str, str] | None = None,
     ) -> None:
         self.model, self.adata = model, model.adata
-        if model.annotated is None:
+        if self.adata.uns.get("velovae", {}).get("fit") != model.fitted.digest:
             model.annotate()
         key = cluster_key or model.fitted.evidence["cluster_key"] or None
         self.cells = cells = Cells(self.adata, cluster_key=None if key is None else str(key))
@@ -121,9 +121,6 @@ class BranchingODE:
         self.types = [
             name for name in cells.labels if name in present and name not in children
         ] + children
-        self._kind = pd.Index(self.types).get_indexer(np.asarray(cells.clusters))
-        self._time = cells.numbers("velovae_time")
-        self._kind[np.isnan(self._time)] = -1
         self._tree: Tree | None = None
 
     def train(
@@ -135,8 +132,10 @@ class BranchingODE:
         progress_bar: bool = False,
         tensorboard_log: Any = None,
     ) -> Self:
-        require_range("steps", steps, 1, whole=True)
-        fitted, sample = self.model.fitted, self.model.sample
+        self._read_cells()
+        if len(np.unique(self._kind[self._kind >= 0])) < len(self.types):
+            raise InputError("Some types have no cells any more; make a new BranchingODE.")
+        fitted, sample = self.model.fitted, self.model.sample()
         labelled = self._kind[sample.rows] >= 0
         rows = sample.rows[labelled]
         held = np.random.default_rng(fitted.settings.seed).permutation(len(rows)) % 5 == 0
@@ -168,9 +167,10 @@ class BranchingODE:
     @torch.no_grad()
     def annotate(self) -> AnnData:
         """Write the transitions, the rates and the fits into the model's AnnData, and return it."""
-        adata, fitted, shown = self.adata, self.model.fitted, self.model.annotated
-        assert shown is not None
+        adata, fitted = self.adata, self.model.fitted
+        self._read_cells()
         tree, columns = self.tree, fitted.columns_in(adata)
+        shown = np.flatnonzero(adata.var["velocity_genes"].to_numpy()[columns])
         part = Tree(
             tree.parent,
             tree.start,
@@ -195,6 +195,7 @@ class BranchingODE:
         adata.uns["velovae"] |= {
             "transitions": self.transitions.astype({"parent": "category", "child": "category"}),
             "transitions_key": self.cells.keys["cluster_key"],
+            "transitions_labels": digest_of_labels(self.cells),
             "types": np.array(self.types, dtype=object),
             "type_starts": tree.start.cpu().numpy(),
         }
@@ -221,6 +222,13 @@ class BranchingODE:
             torch.stack(rates),
             torch.stack(initial),
         )
+
+    def _read_cells(self) -> None:
+        """Look up types and times afresh, since the user may have filtered the AnnData."""
+        self.cells = Cells(self.adata, cluster_key=self.cells.keys["cluster_key"])
+        self._kind = pd.Index(self.types).get_indexer(np.asarray(self.cells.clusters))
+        self._time = self.cells.numbers("velovae_time")
+        self._kind[np.isnan(self._time)] = -1
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array

@@ -1,5 +1,6 @@
 """A trained model: what it says about any cells, and its file."""
 
+import hashlib
 import json
 import zipfile
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from anndata import AnnData
 from torch import Tensor
 
 from cellgym.data.files import staged
-from cellgym.messages import InputError, listing
+from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Layers
 from cellgym.velocity.neighbours import Neighbours
 from cellgym.velocity.networks import FASTEST, SLOWEST, Network, Posterior, Prediction
@@ -45,6 +46,13 @@ class Fitted:
     held_out: np.ndarray  # names of cells
     evidence: dict[str, str | list[str]]  # the root, its cluster key and the capture-time key
 
+    @property
+    def digest(self) -> str:
+        """Tells this fit's results from any other's."""
+        return hashlib.sha256(self.network.activity.detach().cpu().numpy().tobytes()).hexdigest()[
+            :16
+        ]
+
     def columns_in(self, adata: AnnData) -> np.ndarray:
         """Find the model's genes. Repeated names match in their order."""
         columns = distinct(adata.var_names).get_indexer(self.preprocessing.genes)
@@ -56,6 +64,11 @@ class Fitted:
     @torch.no_grad()
     def encode(self, adata: AnnData) -> Encoded:
         columns, preprocessing = self.columns_in(adata), self.preprocessing
+        if adata.n_vars != preprocessing.n_source_genes:
+            notice(
+                f"The model saw {preprocessing.n_source_genes} genes, not {adata.n_vars}, "
+                "so each cell's size is estimated from the fitted genes alone."
+            )
         usable, components, neighbours, posteriors = [], [], [], []
         for _, counts in Layers(adata).blocks():
             normalised = preprocessing.normalise(counts, columns)

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import fields
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from cellgym.velocity.fitted import Fitted
 from cellgym.velocity.fitting import fit, fit_on_ray
 from cellgym.velocity.ordering import Direction
 from cellgym.velocity.preparation import prepare
+from cellgym.velocity.preprocessing import distinct
 from cellgym.velocity.progress import progress_of
 from cellgym.velocity.settings import Settings
 from cellgym.velocity.training import Schedule
@@ -40,8 +40,6 @@ class VeloVAE:
         settings: any of the attributes of ``Settings``.
     """
 
-    annotated: np.ndarray | None = None  # which of the fitted genes the layers hold
-
     def __init__(
         self,
         data: Data,
@@ -58,14 +56,13 @@ class VeloVAE:
         self.adata = open_data(data)
         Layers(self.adata)
         cells = Cells(self.adata, cluster_key=cluster_key)
-        self._roots = cells.root(root) if as_names(root) else []
-        self._capture = None if capture_time is None else capture_times(self.adata, capture_time)
         self._evidence: dict[str, Any] = {
             "root": as_names(root),
             "cluster_key": cells.keys["cluster_key"] or "",
             "capture_time": capture_time or "",
         }
         self._fitted: Fitted | None = None
+        self._roots(), self._capture()  # a wrong name fails now
 
     @property
     def fitted(self) -> Fitted:
@@ -78,10 +75,10 @@ class VeloVAE:
         """What decided the direction of time, and how strongly the kinetics agree."""
         return self.fitted.direction
 
-    @cached_property
     def sample(self) -> Sample:
-        """The cells that training and moments use: all of them, unless there are very many."""
-        return Layers(self.adata).sample(self.settings.max_cells, [r[:30] for r in self._roots])
+        """Read the cells that training and moments use: all, unless there are very many."""
+        wanted = [root[:30] for root in self._roots(missing_ok=True)]
+        return Layers(self.adata).sample(self.settings.max_cells, wanted)
 
     def train(
         self,
@@ -107,8 +104,9 @@ class VeloVAE:
             raise InputError("A fit on Ray writes no checkpoint; give one or the other.")
         settings, team = self.settings, 1 if ray_address is None else workers
         schedule = Schedule(steps, batch_size, learning_rate, settings.seed, workers=team)
-        roots, capture = self._roots, self._capture
-        prepared = prepare(self.sample, self.adata.var_names, settings, roots, capture, self.device)
+        roots, capture = self._roots(), self._capture()
+        sample = self.sample()
+        prepared = prepare(sample, self.adata.var_names, settings, roots, capture, self.device)
         with progress_of("VeloVAE", steps, progress_bar, tensorboard_log) as report:
             if ray_address is None:
                 file = None if checkpoint is None else Path(checkpoint).expanduser()
@@ -116,8 +114,9 @@ class VeloVAE:
             else:
                 network = fit_on_ray(prepared.observed, settings, schedule, report, ray_address)
 
-        held_out = self.adata.obs_names[self.sample.rows[prepared.observed.held_out.cpu().numpy()]]
-        self.annotated = None
+        held_out = distinct(self.adata.obs_names)[
+            sample.rows[prepared.observed.held_out.cpu().numpy()]
+        ]
         self._fitted = Fitted(
             settings,
             prepared.preprocessing,
@@ -138,8 +137,7 @@ class VeloVAE:
         shown = results.shown_genes(self.fitted, self.adata, as_names(genes))
         extra = results.fitted_genes(self.fitted, self.adata, as_names(also))
         shown = np.union1d(shown, extra[extra >= 0])
-        results.annotate(self.adata, self.sample, self.fitted, shown)
-        self.annotated = shown
+        results.annotate(self.adata, self.sample(), self.fitted, shown)
         return self.adata
 
     def predict(self, data: Data, genes: Names | None = None) -> AnnData:
@@ -184,9 +182,24 @@ class VeloVAE:
         model.device = _device(device)
         model._fitted = fitted = Fitted.load(Path(path).expanduser(), model.device)
         model.settings, model._evidence = fitted.settings, fitted.evidence
-        model._roots, model._capture = [], None
         model.adata = AnnData() if data is None else open_data(data)
         return model
+
+    # Rows are looked up at each use, since the user may filter the AnnData in between.
+    def _roots(self, *, missing_ok: bool = False) -> list[np.ndarray]:
+        if not self._evidence["root"]:
+            return []
+        try:
+            cells = Cells(self.adata, cluster_key=self._evidence["cluster_key"] or None)
+            return cells.root(self._evidence["root"])
+        except InputError:
+            if missing_ok:
+                return []
+            raise
+
+    def _capture(self) -> np.ndarray | None:
+        key = self._evidence["capture_time"]
+        return capture_times(self.adata, key) if key else None
 
 
 def _device(wanted: str | torch.device | None) -> torch.device:

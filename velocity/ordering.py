@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from cellgym.messages import notice
 from cellgym.velocity.lag import LagTest
 from cellgym.velocity.neighbours import Neighbours, nearest
 
@@ -85,12 +86,12 @@ class Piece:
         origins = [self._deepest(root[self.rows]) for root in roots if self.holds(root)]
         if origins:
             time = self.distances(np.array(origins))
-            return time, Direction("root", self._margin(time))
+            return time, Direction("root", self._margin(time, given=True))
         if capture is not None:
             fits = [agreement(each.time, capture[self.rows]) for each in self.candidates]
             if max(fits) > max(0.1, DECISIVE / np.sqrt(len(self.rows))):
                 time = self.candidates[int(np.argmax(fits))].time
-                return time, Direction("capture times", self._margin(time))
+                return time, Direction("capture times", self._margin(time, given=True))
 
         # An origin in mid-tissue must be clearly better than any at a tip.
         tip = max((each for each in self.candidates if each.is_tip), key=_support)
@@ -101,10 +102,12 @@ class Piece:
     def holds(self, root: np.ndarray) -> bool:
         return bool(root[self.rows].sum() >= 0.2 * root.sum())
 
-    def _margin(self, time: np.ndarray) -> float:
+    def _margin(self, time: np.ndarray, *, given: bool = False) -> float:
         votes, tips = self.test.votes(time), (each for each in self.candidates if each.is_tip)
         rivals = [each.votes for each in tips if agreement(each.time, time) < DIFFERENT]
-        return min(self.test.margin(votes, rival) for rival in [-votes, *rivals])
+        # Plain reversal is enough to doubt the kinetics, but only another origin can refute a user.
+        rivals += [] if given and rivals else [-votes]
+        return min(self.test.margin(votes, rival) for rival in rivals)
 
     def _deepest(self, root: np.ndarray) -> int:
         """Return the root's cell that is furthest from where other cells take over."""
@@ -147,8 +150,16 @@ def order_cells(
         exit_cell = nearest(states[others[0].rows], states[first.rows], 1).distance.argmin()
         to_exit = first.distances(int(exit_cell))
         time[first.rows] = to_exit.max() - to_exit
-    for piece in others:
-        time[piece.rows] = _joined(piece, *orders[piece], time, states)
+    if others:
+        notice(
+            f"The cells fall into {count} unconnected pieces. Those with no root of their own are "
+            "placed in time by where they come closest to the others."
+        )
+    while others:
+        contacts = {piece: _contact(piece, time, states) for piece in others}
+        piece = min(others, key=lambda each: (precedence(each)[:2], contacts[each].gap))
+        others.remove(piece)
+        time[piece.rows] = _joined(piece, *orders[piece], contacts[piece], time, bool(roots))
     return time - time.min(), direction
 
 
@@ -164,18 +175,39 @@ def _support(candidate: Candidate) -> float:
     return float(candidate.votes.sum())
 
 
-def _joined(
-    piece: Piece, own: np.ndarray, direction: Direction, time: np.ndarray, states: np.ndarray
-) -> np.ndarray:
-    """Place a piece in time by where it comes closest to the cells that have a time already."""
+class Contact(NamedTuple):
+    """Where a piece comes closest to the cells that have a time already."""
+
+    cell: int  # within the piece
+    gap: float
+    time: float  # on the other side
+
+
+def _contact(piece: Piece, time: np.ndarray, states: np.ndarray) -> Contact:
     timed = np.flatnonzero(np.isfinite(time))
     closest = nearest(states[timed], states[piece.rows], 1)
-    here = int(closest.distance.argmin())
-    gap, there = closest.distance[here, 0], time[timed[closest.index[here, 0]]]
-    if not direction.decided:
-        return there + gap + piece.distances(here)
-    begins_here = own[here] < EARLY * own.max()
-    begins_there = there - time[timed].min() < EARLY * np.ptp(time[timed])
-    if direction.source == "root" or begins_here == begins_there:  # a lineage of its own
-        return own + time[timed].min()
-    return own - own[here] + there + (gap if begins_here else -gap)
+    cell = int(closest.distance.argmin())
+    return Contact(cell, closest.distance[cell, 0], time[timed[closest.index[cell, 0]]])
+
+
+def _joined(
+    piece: Piece,
+    own: np.ndarray,
+    direction: Direction,
+    contact: Contact,
+    time: np.ndarray,
+    rooted: bool,
+) -> np.ndarray:
+    """Run a piece onwards from its contact, unless there is clear evidence of something else."""
+    origin, test, outwards = np.nanmin(time), piece.test, piece.distances(contact.cell)
+    begins_here = own[contact.cell] < EARLY * own.max()
+    begins_there = contact.time - origin < EARLY * (np.nanmax(time) - origin)
+    if direction.source == "root":
+        return origin + own
+    contrary = test.margin(test.votes(own), test.votes(outwards)) >= DECISIVE
+    if direction.decided and begins_here and begins_there and not rooted:
+        return origin + own  # two lineages that are alike only at their roots
+    if direction.decided and not begins_here and (contrary or direction.source != "kinetics"):
+        upstream = begins_there and not rooted
+        return own - own[contact.cell] + contact.time - contact.gap if upstream else origin + own
+    return contact.time + contact.gap + outwards

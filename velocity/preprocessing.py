@@ -29,7 +29,9 @@ class Preprocessing:
     """What was learned from the reference cells, so that any other cell is treated the same."""
 
     genes: np.ndarray  # the names of the chosen genes
+    n_source_genes: np.ndarray  # of the data, whose totals give each cell's size
     typical_totals: np.ndarray
+    typical_chosen_totals: np.ndarray  # of a normalised cell
     centre: np.ndarray
     axes: np.ndarray  # genes × components
     reference: np.ndarray  # reference cells × components
@@ -45,7 +47,9 @@ class Preprocessing:
         axes = randomized_svd(logged, min(COMPONENTS, *logged.shape), n_iter=5, random_state=0)[2].T
         return cls(
             np.array(distinct(names)[columns], dtype=str),
+            np.array(len(names)),
             typical,
+            np.median(values.sum(axis=2, dtype=float), axis=1),
             centre,
             axes,
             logged @ axes,
@@ -53,7 +57,10 @@ class Preprocessing:
         )
 
     def normalise(self, counts: Counts, columns: np.ndarray) -> Normalised:
-        return _normalised(counts, columns, self.typical_totals)
+        if counts.spliced.shape[1] == self.n_source_genes:
+            return _normalised(counts, columns, self.typical_totals)
+        chosen = Counts(*(layer[:, columns] for layer in counts))
+        return _normalised(chosen, np.arange(len(columns)), self.typical_chosen_totals)
 
     def components(self, normalised: Normalised) -> np.ndarray:
         return (np.log1p(normalised.values[1]) - self.centre) @ self.axes

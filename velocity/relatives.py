@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
-from cellgym.velocity.neighbours import nearest
 from cellgym.velocity.networks import STEP, Network
 
 RELATIVES = 20
@@ -25,7 +25,10 @@ class Relatives(NamedTuple):
 
         known = points(network.known_time, network.known_state).numpy()
         wanted = torch.cat([points(time - STEP, state), points(time + STEP, state)]).numpy()
-        found = nearest(known, wanted, min(RELATIVES, max(2, len(known) // 15))).index
+        # Smoothed states have few real dimensions, so a tree is several times faster here.
+        found = KDTree(known, 32).query(
+            wanted, min(RELATIVES, max(2, len(known) // 15)), workers=-1
+        )[1]
         return cls(torch.as_tensor(found, device=time.device).view(2, len(time), -1))
 
     def mixtures(

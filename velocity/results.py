@@ -15,7 +15,7 @@ from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Sample
 from cellgym.velocity.fitted import FORMAT, Encoded, Fitted
 from cellgym.velocity.neighbours import Neighbours
-from cellgym.velocity.preprocessing import neighbours_among
+from cellgym.velocity.preprocessing import distinct, neighbours_among
 
 MOST_ENTRIES = 45_000_000  # cells × genes in a layer, unless more genes are asked for
 SAMPLED_ENTRIES = 15_000_000  # what is written instead
@@ -67,16 +67,16 @@ def moments_of(adata: AnnData, sample: Sample, fitted: Fitted) -> np.ndarray:
 def annotate(adata: AnnData, sample: Sample, fitted: Fitted, shown: np.ndarray) -> None:
     encoded, columns = fitted.encode(adata), fitted.columns_in(adata)
     cells, layers = _results(encoded, fitted, shown)
-    cells["velovae_held_out"] = adata.obs_names.isin(fitted.held_out)
+    cells["velovae_held_out"] = distinct(adata.obs_names).isin(fitted.held_out)
 
     # Moments and the graph are among these cells, which need not be the model's.
     rows, counts = sample
     own, reference = encoded.components[rows], fitted.preprocessing.reference
     same = own.shape == reference.shape and np.allclose(own, reference, atol=1e-3)
     neighbours = encoded.neighbours if same else neighbours_among(own, encoded.components)
-    normalised = fitted.preprocessing.normalise(counts, columns[shown])
+    normalised = fitted.preprocessing.normalise(counts, columns)
     for name, values in zip(("Mu", "Ms"), normalised.values, strict=True):
-        layers[name] = neighbours.mean(values)
+        layers[name] = neighbours.mean(values[:, shown])
         layers[name][~encoded.usable] = 0
 
     genes = fitted.gene_table().set_axis(columns).reindex(range(adata.n_vars))
@@ -87,7 +87,7 @@ def annotate(adata: AnnData, sample: Sample, fitted: Fitted, shown: np.ndarray) 
     record = {"format_version": FORMAT, "version": __version__, **asdict(fitted.settings)}
     record |= fitted.evidence | {"root": np.array(fitted.evidence["root"], dtype=str)}
     record |= {"direction": fitted.direction.source, "margin": fitted.direction.margin}
-    record["typical_totals"] = fitted.preprocessing.typical_totals
+    record |= {"typical_totals": fitted.preprocessing.typical_totals, "fit": fitted.digest}
     put_fields(
         adata,
         **by_slot(cells),
@@ -131,23 +131,25 @@ def _results(
 def widened(values: np.ndarray, columns: np.ndarray, width: int) -> Any:
     """Give all other genes zeros, in a sparse matrix if a dense one would be large."""
     if len(values) * width <= MOST_ENTRIES:
-        wide = np.zeros((len(values), width), dtype=np.float32)
-        wide[:, columns] = values
-        return wide
-    narrow = sparse.csr_matrix(values)
-    return sparse.csr_matrix(
-        (narrow.data, columns[narrow.indices], narrow.indptr), (len(values), width)
-    )
+        dense = np.zeros((len(values), width), dtype=np.float32)
+        dense[:, columns] = values
+        return dense
+    starts = np.arange(0, values.size + 1, len(columns))
+    entries = values.ravel(), np.tile(columns.astype(np.int32), len(values)), starts
+    wide = sparse.csr_matrix(entries, (len(values), width))
+    wide.sort_indices()
+    return wide
 
 
 def _graph(neighbours: Neighbours, usable: np.ndarray) -> dict[str, sparse.csr_matrix]:
-    """Every cell has neighbours, as scVelo demands, but none leads to a cell that is not fitted."""
+    """Every cell has neighbours, as scVelo demands, but an unfitted one is nobody's neighbour."""
     count = len(usable)
     other = neighbours.index != np.arange(count)[:, None]
     distance = np.maximum(neighbours.distance, 1e-6)
     distances = neighbours.matrix(distance * other, count)
     weights = neighbours.matrix(np.exp(-np.square(distance / distance[:, -1:])) * other, count)
     connectivities = weights.maximum((sparse.diags(usable.astype(np.float32)) @ weights).T).tocsr()
+    connectivities += sparse.diags((~usable).astype(np.float32))  # CellRank needs a way in
     for matrix in (distances, connectivities):
         matrix.eliminate_zeros()
         matrix.sort_indices()

@@ -8,9 +8,10 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
+from scipy.spatial.distance import cdist
 
 from cellgym.data.cells import VELOCITY_TIME, Cells, Data, as_names
-from cellgym.messages import InputError, listing
+from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.neighbours import nearest
 
 Edges: TypeAlias = Iterable[tuple[str, str]]
@@ -19,7 +20,8 @@ MOST_CELLS = 20_000
 MOST_TYPES = 300
 PREDECESSORS = 5
 EARLIEST, LATEST = 0.05, 0.01  # how long before a cell they are, in lengths of the tissue
-BACKWARDS = 1e-3  # the weight of a parent that is, on the whole, later than its child
+LATE_START = 0.25  # of the tissue's length: a lineage that begins after this has an ancestor
+BACKWARDS = 7.0  # the extra cost, in nats, of a parent that is, on the whole, later than its child
 
 
 def transition_graph(
@@ -63,19 +65,45 @@ def transition_graph(
     names = list(labels.categories)
     share = pd.DataFrame(_predecessor_shares(time, state, labels.codes), names, names)
     typical = pd.Series(time).groupby(labels, observed=True).median()
-    lineage = _connected(state, labels) if partitions is None else _given(partitions, names)
-    edges = _best_trees(share, typical, lineage, fixed, forbidden)
+    lineage = _connected(time, state, labels) if partitions is None else _given(partitions, names)
+    # Where no cell has a predecessor of another type, the nearest end of one decides.
+    rank = pd.Series(time).groupby(labels.codes).rank(pct=True).to_numpy()
+    earliest = pd.Series(rank).groupby(labels.codes).transform("min").to_numpy()
+    begins, ends = (
+        pd.DataFrame(state[part]).groupby(labels.codes[part]).mean()
+        for part in (rank <= np.maximum(earliest, 0.2), rank > 0.8)
+    )
+    cost = -np.log(share + 1e-3) + 1e-3 * cdist(begins, ends)
+    edges = _best_trees(cost, typical, lineage, recorded_roots(cells), fixed, forbidden)
     table = pd.DataFrame(edges, columns=["parent", "child"], dtype=object)
     table["probability"] = np.array([share.loc[child, parent] for parent, child in edges], float)
     return table.set_axis(table.index.astype(str))
 
 
 def known_transitions(cells: Cells) -> pd.DataFrame:
-    """Return the transitions stored for these clusters, or else work them out."""
+    """Return the transitions stored for these very labels, or else work them out."""
     record = cells.adata.uns.get("velovae", {})
-    if "transitions" in record and record.get("transitions_key") == cells.keys["cluster_key"]:
-        return record["transitions"]
+    if "transitions" in record:
+        if record["transitions_labels"] == digest_of_labels(cells):
+            return record["transitions"]
+        notice("The stored transitions are of other cells or labels, so they are not used.")
     return transition_graph(cells.adata, cells.keys["cluster_key"])
+
+
+def digest_of_labels(cells: Cells) -> str:
+    labels = pd.Series(cells.clusters, cells.adata.obs_names)
+    return f"{int(pd.util.hash_pandas_object(labels).to_numpy().sum()):x}"
+
+
+def recorded_roots(cells: Cells) -> list[str]:
+    """Return the root clusters that velocity was given, if they still come early."""
+    record = cells.adata.uns.get("velovae", {})
+    if record.get("cluster_key") != cells.keys["cluster_key"]:
+        return []
+    time = pd.Series(cells.numbers(VELOCITY_TIME))
+    starts = time.groupby(cells.clusters, observed=True).min()
+    early = starts.index[starts <= time.min() + LATE_START * (time.max() - time.min())]
+    return [str(name) for name in record["root"] if name in early]
 
 
 def roots_of(transitions: pd.DataFrame) -> list[str]:
@@ -118,10 +146,15 @@ def _predecessor_shares(time: np.ndarray, state: np.ndarray, codes: np.ndarray) 
     return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
 
-def _connected(state: np.ndarray, labels: pd.Categorical) -> dict[str, str]:
+def _connected(time: np.ndarray, state: np.ndarray, labels: pd.Categorical) -> dict[str, str]:
     # States are smoothed, so they clump; it takes many neighbours to reach across the clumps.
     near = nearest(state, state, min(60, max(5, len(state) // 10)))
     piece = csgraph.connected_components(near.matrix(np.ones(near.index.shape), len(state)))[1]
+    starts = pd.Series(time).groupby(piece).min().sort_values()
+    for number in starts.index[starts > time.min() + LATE_START * np.ptp(time)]:
+        own, earlier = piece == number, np.flatnonzero(time < starts[number])
+        closest = nearest(state[earlier], state[own], 1)
+        piece[own] = piece[earlier[closest.index[closest.distance.argmin(), 0]]]
     return pd.crosstab(labels, piece).idxmax(axis=1).astype(str).to_dict()
 
 
@@ -135,9 +168,10 @@ def _given(partitions: Mapping[str, str], names: list[str]) -> dict[str, str]:
 
 
 def _best_trees(
-    share: pd.DataFrame,
+    cost: pd.DataFrame,
     typical: pd.Series,
     lineage: dict[str, str],
+    roots: list[str],
     fixed: list[tuple[str, str]],
     forbidden: list[tuple[str, str]],
 ) -> list[tuple[str, str]]:
@@ -152,14 +186,14 @@ def _best_trees(
             graph.add_edge(parent_of[child], child, cost=0.0)
             continue
         kin = [name for name in names if lineage[name] == lineage[child]]
-        first = next(name for name in kin if name not in parent_of)
+        free = [name for name in kin if name not in parent_of]
+        is_root = child in ([name for name in free if name in roots] or free[:1])
         # A type becomes a root only if it is its lineage's first, or has no parent left.
-        graph.add_edge(origin, child, cost=0.0 if child == first else 1e6)
+        graph.add_edge(origin, child, cost=0.0 if is_root else 1e6)
         for parent in kin:
-            if parent != child and child != first and (parent, child) not in forbidden:
-                gap = typical[child] - typical[parent]
-                weight = (share.loc[child, parent] + 1e-3) * (1 if gap > 0 else BACKWARDS)
-                graph.add_edge(parent, child, cost=1e-3 * abs(gap) - np.log(weight))
+            if parent != child and not is_root and (parent, child) not in forbidden:
+                late = typical[parent] >= typical[child]
+                graph.add_edge(parent, child, cost=cost.loc[child, parent] + BACKWARDS * late)
     tree = nx.minimum_spanning_arborescence(graph, "cost")
     edges = nx.bfs_edges(tree, origin, sort_neighbors=partial(sorted, key=typical.get))
     return [edge for edge in edges if edge[0] != origin]

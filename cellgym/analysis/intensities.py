@@ -68,13 +68,7 @@ def fate(
     cells = Cells(adata, cluster_key=cluster_key, embedding=embedding, latent=latent, seed=seed)
     members, gene_names = _lineage_members(lineages), as_names(genes)
     inferred = not (members or gene_names) and "velovae_state" in adata.obsm
-    if inferred:
-        from cellgym.velocity.transitions import known_transitions, leaves_of
-
-        members = _lineage_members(leaves_of(known_transitions(cells)))
-        notice(f"Mapping the leaves of the transition graph: {listing(members)}.")
-    targets = [*members, *gene_names]
-    if not targets:
+    if not (members or gene_names or inferred):
         raise InputError(f"Name a gene to map, or a lineage among {listing(cells.labels)}.")
     if both := set(members) & set(gene_names):
         raise InputError(f"{listing(both)} names both a lineage and a gene; rename the lineage.")
@@ -84,6 +78,8 @@ def fate(
     require_choice("observation", observation, get_args(Observation))
 
     landscape = Landscape(cells, root, grid=grid, time_key=time_key)
+    members = _lineage_members(_leaves(landscape)) if inferred else members
+    targets = [*members, *gene_names]
     goals = [Goal.of(landscape, target=labels, genes=[], punish=[]) for labels in members.values()]
     if gene_names:
         levels = landscape.expression(gene_names).T
@@ -135,6 +131,23 @@ def cell_table(adata: AnnData) -> pd.DataFrame:
     for (i, target), mode in product(enumerate(record["targets"]), MODES):
         columns[f"{mode}_{target}"] = adata.obsm[f"cellgym_{mode}"][:, i]
     return pd.DataFrame(columns)
+
+
+def _leaves(landscape: Landscape) -> list[str]:
+    """Return the leaves of the transition graph that are large enough to map."""
+    from cellgym.velocity.transitions import known_transitions, leaves_of
+
+    cells = landscape.cells
+    transitions = known_transitions(cells)
+    leaves = [name for name in leaves_of(transitions) if name in landscape.node_labels]
+    if not leaves:
+        raise InputError(
+            f"The cell types form no tree; name a lineage among {listing(cells.labels)}."
+        )
+    notice(f"Mapping the leaves of the transition graph: {listing(leaves)}.")
+    if others := [name for name in cells.labels if name not in {*leaves, *transitions["parent"]}]:
+        notice(f"Leaving out {listing(others)}: too few cells, or no relatives.")
+    return leaves
 
 
 def _lineage_members(lineages: Mapping[str, Names] | Names | None) -> dict[str, list[str]]:

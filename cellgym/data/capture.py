@@ -28,13 +28,13 @@ def capture_times(adata: AnnData, key: str) -> np.ndarray:
 
 def _numbers_of(labels: pd.Categorical, key: str) -> np.ndarray:
     names = pd.Series(labels.categories.astype(str))
-    parts = names.str.strip().str.lower().str.extract(_NUMBER_WITH_UNIT)
-    if labels.ordered and parts[1].isna().all():
-        notice(f"Spacing the capture times {listing(names)} evenly, in that order.")
-        return np.arange(len(names), dtype=float)
+    parts = names.str.strip().str.lower().str.extract(_NUMBER_WITH_UNIT).astype("string")
     units = (parts[0] + "|" + parts[2]).str.replace(r"[\s_-]|(?<=\w\w)s\b", "", regex=True)
     numbers = parts[1].str.replace(",", ".").astype(float)
     if numbers.isna().any() or units.nunique() > 1:
+        if labels.ordered:
+            notice(f"Spacing the capture times {listing(names)} evenly, in that order.")
+            return np.arange(len(names), dtype=float)
         problem = "are not numbers in one unit"
     elif labels.ordered and not numbers.is_monotonic_increasing:
         problem = "have a declared order that contradicts their numbers"

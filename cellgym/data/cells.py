@@ -52,6 +52,10 @@ def open_data(data: Data) -> AnnData:
     if isinstance(data, Unowned):
         return data.adata
     if isinstance(data, AnnData):
+        if data.isbacked and data.is_view:
+            raise InputError(
+                "A view of a backed file can hold no results; call .to_memory() on it."
+            )
         return data
     if isinstance(data, str | os.PathLike):
         return read(data)

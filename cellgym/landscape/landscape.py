@@ -67,6 +67,12 @@ class Landscape:
             self.time = unit_range(walks.distance_from_root(graph, origins))
         else:
             self.time = self.rescaled(time_key)
+            if (late := self.time[self.root].min()) > 0.5:
+                warnings.warn(
+                    f"The root begins {late:.0%} of the way through obs[{time_key!r}], which "
+                    "rewards follow. Choose another root, or work out the time from this one.",
+                    stacklevel=2,
+                )
 
     @property
     def gamma(self) -> float:
@@ -211,8 +217,8 @@ def _inferred_roots(cells: Cells, time_key: str) -> list[str]:
     """Return the roots of the transition graph where there is one, or else what is earliest."""
     has_states = time_key == VELOCITY_TIME and "velovae_state" in cells.adata.obsm
     if has_states and cells.keys["cluster_key"]:
-        from cellgym.velocity.transitions import known_transitions, roots_of
+        from cellgym.velocity.transitions import known_transitions, recorded_roots, roots_of
 
-        if roots := roots_of(known_transitions(cells)):
+        if roots := as_names(recorded_roots(cells) + roots_of(known_transitions(cells))):
             return roots
     return [cells.earliest(time_key)]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import cellgym
-from benchmarks.harness import Harness, print_table, seconds
+from benchmarks.harness import Harness, print_table
 from benchmarks.velocity import TRANSITIONS
 from cellgym.data.simulator import DEFAULT_TREE
 from cellgym.messages import silenced
@@ -41,10 +41,8 @@ def trees(harness: Harness) -> None:
         rows.append([name, f"{right} of {len(SEEDS)}"])
     print_table("Trees found with no root", ["Data", "Exactly right"], rows)
 
-    ode = BranchingODE(model)
-    time = seconds(ode.train, 1)
-    alpha = ode.rates()["alpha"].loc["Ppp1r1a"].nlargest(3)
-    print(f"\nThe branching ODE takes {time:.1f} s. Ppp1r1a's α: {alpha.round(2).to_dict()}")
+    alpha = BranchingODE(model).train().rates()["alpha"].loc["Ppp1r1a"].nlargest(3)
+    print(f"\nPpp1r1a's α: {alpha.round(2).to_dict()}")
 
 
 def rates() -> None:

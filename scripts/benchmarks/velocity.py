@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from benchmarks.harness import CELLGYM, Harness, in_new_process, print_table, ratio, seconds
 from cellgym.messages import silenced
-from cellgym.velocity import VeloVAE
+from cellgym.velocity import BranchingODE, VeloVAE
 
 TRANSITIONS = [("Ngn3 low EP", "Ngn3 high EP"), ("Ngn3 high EP", "Pre-endocrine")]
 TRANSITIONS += [("Pre-endocrine", fate) for fate in ("Alpha", "Beta", "Delta", "Epsilon")]
@@ -56,7 +56,9 @@ def measure(harness: Harness) -> None:
         rows.append([name, time, ratio(time, fits["cellgym"][1]), *scores, error])
     header = ["Method", "Seconds", "Ratio", "CBDir, genes", "CBDir, UMAP", "Held-out MSE"]
     print_table("Pancreas", header, rows)
-    print(f"\n`cellgym velocity`, with start-up and plots: {whole[0]:.1f} s, {whole[1]:.2f} GB")
+    tree = BranchingODE(VeloVAE(data).train())
+    print(f"\nThe branching ODE: {seconds(tree.train, 3):.1f} s")
+    print(f"`cellgym velocity`, with start-up and plots: {whole[0]:.1f} s, {whole[1]:.2f} GB")
 
 
 def _fit(data: AnnData, **variant: Any) -> tuple[AnnData, float, float]:
