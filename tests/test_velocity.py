@@ -64,7 +64,7 @@ def test_time_transcription_and_velocity_follow_the_truth(name):
     assert time_fit(adata) > 0.9
     assert velocity_fit(adata) > 0.6
     pair = adata.layers["velovae_transcription"], adata.layers["true_transcription"]
-    assert np.median(pearsonr(*pair, axis=0).statistic) > 0.72
+    assert pearsonr(*pair, axis=0).statistic.mean() > 0.72
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,8 @@ def test_velocity_is_the_models_own():
     )
     u, s = adata.layers["velovae_unspliced"], adata.layers["velovae_spliced"]
     np.testing.assert_allclose(adata.layers["velocity"], beta * u / scaling - gamma * s, atol=1e-3)
-    assert (adata.layers["velovae_transcription"] <= adata.var["velovae_alpha"].to_numpy()).all()
+    normalised = adata.layers["velovae_transcription"] / adata.obs[["velovae_size"]].to_numpy()
+    assert (normalised <= adata.var["velovae_alpha"].to_numpy()).all()
     assert (adata.obs["velovae_time_std"] > 0).all()
     assert 0.5 < adata.obs["velovae_confidence"].median() < 1
 

@@ -121,6 +121,8 @@ def _results(
             if name not in results:
                 results[name] = np.empty((len(usable), *values.shape[1:]), dtype=np.float32)
             results[name][block] = values
+    # Normalising hides a rise or fall that most genes share, but a rate must show it.
+    results["velovae_transcription"] *= results["velovae_size"][:, None]
     for name, values in results.items():
         if not np.isfinite(values.sum(dtype=np.float64)):
             raise InputError(f"The model gives NaN for {name!r} on these cells; train it again.")

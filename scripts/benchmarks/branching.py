@@ -42,7 +42,7 @@ def trees(harness: Harness) -> None:
     print_table("Trees found with no root", ["Data", "Exactly right"], rows)
 
     alpha = BranchingODE(model).train().rates()["alpha"].loc["Ppp1r1a"].nlargest(3)
-    print(f"\nPpp1r1a's α: {alpha.round(2).to_dict()}")
+    print(f"\nPpp1r1a's α: {alpha.astype(float).round(2).to_dict()}")
 
 
 def rates() -> None:

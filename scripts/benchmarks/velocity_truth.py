@@ -45,7 +45,7 @@ def simulated() -> None:
             for seed in range(8001, 8006)
         )
         runs = pd.DataFrame(_against_truth(VeloVAE(each).train().annotate()) for each in tissues)
-        rows.append([name, *runs.iloc[:, :5].min(), *(f"{x:.0%}" for x in runs.iloc[:, 5:].mean())])
+        rows.append([name, *runs.iloc[:, :4].min(), *(f"{x:.0%}" for x in runs.iloc[:, 4:].mean())])
     print_table("Simulated tissues: the worst of 5, and mean coverage", ["Tissue", *runs], rows)
 
 
@@ -137,14 +137,10 @@ def _against_truth(adata: AnnData) -> dict[str, float]:
     time_error = (np.polyval(line, obs["true_time"]) - obs["velovae_time"]).abs()
     velocity, true_velocity = fitted["velocity"], fitted["true_velocity"]
     velocity_error = np.abs(velocity - true_velocity / line[0])
-    normalised, absolute = (
-        pearsonr(fitted["velovae_transcription"] * size, fitted["true_transcription"]).statistic
-        for size in (1, obs[["velovae_size"]].to_numpy())
-    )
+    rates = pearsonr(fitted["velovae_transcription"], fitted["true_transcription"]).statistic
     return {
         "Time, ρ": spearmanr(obs["velovae_time"], obs["true_time"]).statistic,
-        "Transcription r, normalised": float(normalised.mean()),
-        "Transcription r, × size": float(absolute.mean()),
+        "Transcription, mean r": float(rates.mean()),
         "Velocity, median r": float(np.median(pearsonr(velocity, true_velocity, axis=1).statistic)),
         "Margin": adata.uns["velovae"]["margin"],
         "Time within 1.96 sd": (time_error < 1.96 * obs["velovae_time_std"]).mean(),
