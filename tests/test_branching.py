@@ -73,6 +73,7 @@ def test_rate_differences_between_types_are_recovered():
     adata = simulate(2000, 150, program="by_type", seed=22)
     tree = BranchingODE(VeloVAE(adata, root="Stem").train(60)).train()
     names = list(DEFAULT_TREE)
+    assert parents(tree.transitions) == {name: DEFAULT_TREE[name] for name in names[1:]}
     truth = pd.DataFrame(adata.varm["true_type_alpha"], adata.var_names, names)
     ratios = [
         np.log([table[child] / table[DEFAULT_TREE[child]] for child in names[1:]]).ravel()

@@ -23,7 +23,7 @@ from cellgym.velocity.transitions import Edges, digest_of_labels, transition_gra
 
 RATES = ("alpha", "beta", "gamma")
 # How far each log rate is expected to differ between types. Levels show only α/β and α/γ.
-RATE_SPREAD = (3.0, 0.1, 0.3)
+RATE_SPREAD = (1.5, 0.1, 0.3)
 START_QUANTILE = 0.05
 
 
@@ -125,7 +125,7 @@ class BranchingODE:
 
     def train(
         self,
-        steps: int = 200,
+        steps: int = 300,
         *,
         batch_size: int = 192,
         learning_rate: float = 0.1,

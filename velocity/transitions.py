@@ -73,7 +73,10 @@ def transition_graph(
         pd.DataFrame(state[part]).groupby(labels.codes[part]).mean()
         for part in (rank <= np.maximum(earliest, 0.2), rank > 0.8)
     )
-    cost = -np.log(share + 1e-3) + 1e-3 * cdist(begins, ends)
+    # Siblings look alike where they part, but only a parent is mostly there before its child.
+    starts = pd.Series(time).groupby(labels.codes).quantile(0.1).to_numpy()
+    before = pd.DataFrame(time[:, None] < starts).groupby(labels.codes).mean().to_numpy().T
+    cost = -np.log((share + 1e-3) * (before + 1e-2)) + 1e-3 * cdist(begins, ends)
     edges = _best_trees(cost, typical, lineage, recorded_roots(cells), fixed, forbidden)
     table = pd.DataFrame(edges, columns=["parent", "child"], dtype=object)
     table["probability"] = np.array([share.loc[child, parent] for parent, child in edges], float)

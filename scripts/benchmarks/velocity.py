@@ -1,7 +1,9 @@
 """Velocity on the pancreas, beside scVelo, veloVI and the published VeloVAE."""
 
 import runpy
+import sys
 import warnings
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -51,7 +53,7 @@ def measure(harness: Harness) -> None:
     cbdir = runpy.run_path(str(harness.data.parent / "cbdir.py"))["score"]
     rows = []
     for name, (result, time, error) in fits.items():
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
             scores = cbdir(data, result, "clusters", TRANSITIONS)
         rows.append([name, time, ratio(time, fits["cellgym"][1]), *scores, error])
     header = ["Method", "Seconds", "Ratio", "CBDir, genes", "CBDir, UMAP", "Held-out MSE"]

@@ -28,7 +28,7 @@ def with_moments(file: str) -> Any:
     scv.pp.normalize_per_cell(adata)
     sc.pp.log1p(adata)
     sc.pp.pca(adata, n_comps=30)
-    sc.pp.neighbors(adata, n_neighbors=30)
+    sc.pp.neighbors(adata, n_neighbors=30, transformer="sklearn")
     scv.pp.moments(adata, n_pcs=None, n_neighbors=None)
     return adata
 
