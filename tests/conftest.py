@@ -62,11 +62,18 @@ def tissue_file(tmp_path):
     return tmp_path / "tissue.h5ad"
 
 
+@pytest.fixture(scope="session")
+def ray_home(tmp_path_factory):
+    """One for all tests, since Ray makes its token file there only once in a process."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return home
+
+
 @pytest.fixture
-def private_ray(tmp_path, monkeypatch):
+def private_ray(ray_home, monkeypatch):
     """Keep a local Ray to this machine. Without a cluster file it asks which cloud it is on."""
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("HOME", str(ray_home))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback only
 
