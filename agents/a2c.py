@@ -27,6 +27,11 @@ FROM_SAMPLES: dict[str, Any] = {
     "ent_coef": 0.05,
     "policy_kwargs": {"optimizer_kwargs": {"fused": True}},
 }
+# An env that must be stepped gives few and noisy updates, on which RMSprop does far better.
+FROM_STEPS: dict[str, Any] = FROM_SAMPLES | {
+    "gae_lambda": 0.8,
+    "policy_kwargs": {"optimizer_class": torch.optim.RMSprop, "optimizer_kwargs": {"eps": 1e-5}},
+}
 FROM_TABLE: dict[str, Any] = {
     "learning_rate": 3e-3,
     "ent_coef": 0.5,  # against advantages on shortfall's scale, which run to about 5
@@ -104,7 +109,8 @@ class A2C(Agent, sb3.A2C):
         if fast_path == "rollouts" and task is not None and task.observations.random:
             fast_path = None  # samples can be summed by node only if they share an observation
 
-        defaults = PAPER if preset else FROM_TABLE if fast_path == "table" else FROM_SAMPLES
+        by_path = {"table": FROM_TABLE, "rollouts": FROM_SAMPLES, None: FROM_STEPS}
+        defaults = PAPER if preset else by_path[fast_path]
         defaults = {"gamma": discount_of(env), "device": "cpu", "use_rms_prop": False} | defaults
         if not preset:
             low, high = ROLLOUT_LENGTHS[fast_path]
@@ -117,7 +123,7 @@ class A2C(Agent, sb3.A2C):
                 own: Any = {"log_values": True} | (memory_settings(task) if memory else {})
                 defaults["policy_kwargs"] = defaults["policy_kwargs"] | own
         elif fast_path and not issubclass(policy, ActorCritic):
-            fast_path, defaults = None, defaults | FROM_SAMPLES
+            fast_path, defaults = None, defaults | FROM_STEPS
 
         self.fast_path, self.lookahead = fast_path, lookahead
         self.critic_rate_ratio = 2.0 if preset else 1.0
