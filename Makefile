@@ -23,4 +23,5 @@ benchmark: .venv/installed .venv-peers/installed
 .venv-peers/installed: scripts/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -r scripts/peers/requirements.txt
+	.venv-peers/bin/pip install --quiet --no-deps velovae==0.1.2  # it pins a tqdm that is too old
 	touch $@
