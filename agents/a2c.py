@@ -127,9 +127,12 @@ class A2C(Agent, sb3.A2C):
 
         self.fast_path, self.lookahead = fast_path, lookahead
         self.critic_rate_ratio = 2.0 if preset else 1.0
+        named = "optimizer_class" in (settings.get("policy_kwargs") or {})
         settings = merged(defaults, settings)
         if settings["use_rms_prop"]:
             settings["policy_kwargs"].pop("optimizer_kwargs", None)
+            if not named:  # SB3 sets it up only where no optimiser is named
+                settings["policy_kwargs"].pop("optimizer_class", None)
         super().__init__(policy, env, **settings)
         self.env_gamma = None if preset else discount_of(env)
         if task is not None and settings.get("_init_setup_model", True):

@@ -241,3 +241,9 @@ def test_slips_of_the_pen_are_named():
         A2C(make())
     with pytest.raises(InputError, match=r"'revist'.*'revisit'"):
         gym.make("CellFate-v0", revist="allow")
+
+
+@pytest.mark.parametrize("fast_path", ["table", "rollouts", None])
+def test_sb3s_rmsprop_settings_are_honoured(fast_path):
+    model = build(A2C, make(), fast_path=fast_path, use_rms_prop=True, rms_prop_eps=1e-3)
+    assert model.policy.optimizer.defaults["eps"] == 1e-3
