@@ -2,7 +2,6 @@
 
 import json
 import time
-import zipfile
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -25,6 +24,7 @@ from cellgym.agents.exploration import (
 from cellgym.agents.q_learning import play_and_learn, update
 from cellgym.agents.rollouts import Steps
 from cellgym.agents.unwrapping import bare_task
+from cellgym.data.files import read_arrays
 from cellgym.env.task import Task
 from cellgym.messages import InputError, require_choice
 
@@ -246,15 +246,7 @@ class TabularQ(Agent):
         if isinstance(path, str | Path):  # SB3's CheckpointCallback names every file .zip
             names = (f"{path}{suffix}" for suffix in ("", cls.suffix, ".zip"))
             path = next((name for name in names if Path(name).is_file()), path)
-        try:
-            with np.load(path) as file:
-                saved = dict(file)
-            header = json.loads(str(saved["header"]))
-            version = header["format"]
-        except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-            raise InputError(f"{str(path)!r} is not a saved TabularQ, or is damaged.") from error
-        if version > FORMAT:
-            raise InputError(f"{str(path)!r} has format {version}; upgrade cellgym to load it.")
+        header, saved = read_arrays(path, "TabularQ", FORMAT, lambda *parts: parts)
 
         changes.pop("device", None)
         rates = saved["learning_rates"]

@@ -9,9 +9,10 @@ import torch
 from anndata import AnnData
 from torch import Tensor, nn
 
-from cellgym.data.cells import Cells
+from cellgym.data.cells import VELOCITY_TIME, Cells
 from cellgym.data.fields import put_fields
 from cellgym.messages import InputError
+from cellgym.velocity.fitted import BLOCK_ENTRIES
 from cellgym.velocity.kinetics import Propagator, rna_velocity
 from cellgym.velocity.model import VeloVAE
 from cellgym.velocity.preprocessing import NEIGHBOURS
@@ -179,7 +180,7 @@ class BranchingODE:
         scales = fitted.network.gene_scale[[0, 1, 1]][:, None, shown]
         fits = np.zeros((3, adata.n_obs, len(shown)), dtype=np.float32)
         known = np.flatnonzero(self._kind >= 0)
-        for rows in np.array_split(known, len(known) * len(shown) // 400_000 + 1):
+        for rows in np.array_split(known, len(known) * len(shown) // BLOCK_ENTRIES + 1):
             fit = part(self._tensor(self._kind[rows]), self._tensor(self._time[rows]))
             fits[:, rows] = (torch.stack(fit) * scales).cpu().numpy()
 
@@ -227,7 +228,7 @@ class BranchingODE:
         """Look up types and times afresh, since the user may have filtered the AnnData."""
         self.cells = Cells(self.adata, cluster_key=self.cells.keys["cluster_key"])
         self._kind = pd.Index(self.types).get_indexer(np.asarray(self.cells.clusters))
-        self._time = self.cells.numbers("velovae_time")
+        self._time = self.cells.numbers(VELOCITY_TIME)
         self._kind[np.isnan(self._time)] = -1
 
     def _tensor(self, array: np.ndarray) -> Tensor:

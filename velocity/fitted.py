@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,7 +14,7 @@ import torch
 from anndata import AnnData
 from torch import Tensor
 
-from cellgym.data.files import staged
+from cellgym.data.files import read_arrays, staged
 from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Layers
 from cellgym.velocity.neighbours import Neighbours
@@ -155,24 +155,7 @@ class Fitted:
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> Self:
-        try:
-            with np.load(path) as file:
-                saved = dict(file)
-            header = json.loads(str(saved["header"]))
-            if header["format"] <= FORMAT:
-                return cls._from_arrays(header, saved, device)
-        except (
-            ValueError,
-            KeyError,
-            EOFError,
-            TypeError,
-            RuntimeError,
-            zipfile.BadZipFile,
-        ) as error:
-            raise InputError(f"{str(path)!r} is not a saved VeloVAE, or is damaged.") from error
-        raise InputError(
-            f"{str(path)!r} has format {header['format']}; upgrade cellgym to load it."
-        )
+        return read_arrays(path, "VeloVAE", FORMAT, partial(cls._from_arrays, device=device))
 
     @classmethod
     def _from_arrays(cls, header: dict, saved: dict[str, np.ndarray], device: torch.device) -> Self:

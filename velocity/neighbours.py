@@ -10,6 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
+from cellgym.data.matrices import sparse_rows
+
 
 class Neighbours(NamedTuple):
     """Cells × neighbours, nearest first."""
@@ -25,9 +27,7 @@ class Neighbours(NamedTuple):
         return torch.nn.functional.embedding_bag(index, table, mode="mean").numpy()
 
     def matrix(self, entries: np.ndarray, width: int) -> sparse.csr_matrix:
-        starts = np.arange(0, entries.size + 1, entries.shape[1])
-        shape = (len(entries), width)
-        return sparse.csr_matrix((entries.ravel(), self.index.ravel(), starts), shape, copy=True)
+        return sparse_rows(entries, self.index, width).copy()
 
 
 def nearest(among: np.ndarray, points: np.ndarray, count: int) -> Neighbours:

@@ -52,8 +52,7 @@ def prepare(
     capture = None if capture is None else capture[rows]
 
     columns = choose_genes(counts, settings.n_genes)
-    preprocessing = Preprocessing.fit(counts, columns, genes)
-    values, sizes = preprocessing.normalise(counts, columns)
+    preprocessing, (values, sizes) = Preprocessing.fit(counts, columns, genes)
     reference = preprocessing.reference
     neighbours = neighbours_among(reference, reference)
     distance, direction = order_cells(

@@ -38,14 +38,15 @@ class Preprocessing:
     reference_sizes: np.ndarray  # reference cells × (unspliced, spliced)
 
     @classmethod
-    def fit(cls, counts: Counts, columns: np.ndarray, names: pd.Index) -> Self:
+    def fit(cls, counts: Counts, columns: np.ndarray, names: pd.Index) -> tuple[Self, Normalised]:
+        """Return the preprocessing, and these counts as it normalises them."""
         typical = np.median(counts.totals, axis=1)
         values, sizes = _normalised(counts, columns, typical)
         logged = np.log1p(values[1])
         centre = logged.mean(axis=0)
         logged -= centre
         axes = randomized_svd(logged, min(COMPONENTS, *logged.shape), n_iter=5, random_state=0)[2].T
-        return cls(
+        fitted = cls(
             np.array(distinct(names)[columns], dtype=str),
             np.array(len(names)),
             typical,
@@ -55,6 +56,7 @@ class Preprocessing:
             logged @ axes,
             sizes.T,
         )
+        return fitted, Normalised(values, sizes)
 
     def normalise(self, counts: Counts, columns: np.ndarray) -> Normalised:
         if counts.spliced.shape[1] == self.n_source_genes:

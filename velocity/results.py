@@ -11,6 +11,7 @@ from scipy import sparse
 from cellgym import __version__
 from cellgym.data.expression import Expression
 from cellgym.data.fields import by_slot, put_fields
+from cellgym.data.matrices import sparse_rows
 from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Sample
 from cellgym.velocity.fitted import FORMAT, Encoded, Fitted
@@ -136,9 +137,7 @@ def widened(values: np.ndarray, columns: np.ndarray, width: int) -> Any:
         dense = np.zeros((len(values), width), dtype=np.float32)
         dense[:, columns] = values
         return dense
-    starts = np.arange(0, values.size + 1, len(columns))
-    entries = values.ravel(), np.tile(columns.astype(np.int32), len(values)), starts
-    wide = sparse.csr_matrix(entries, (len(values), width))
+    wide = sparse_rows(values, np.tile(columns.astype(np.int32), len(values)), width)
     wide.sort_indices()
     return wide
 

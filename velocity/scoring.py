@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from cellgym.data.capture import capture_times
 from cellgym.data.cells import VELOCITY_TIME, Cells
 from cellgym.data.flow import embedded_velocity
+from cellgym.data.matrices import dense
 from cellgym.messages import InputError
 from cellgym.velocity import metrics
 from cellgym.velocity.counts import Layers
@@ -100,5 +100,4 @@ def _fit_scores(adata: AnnData, rows: np.ndarray) -> dict[str, float]:
 
 
 def _layer(adata: AnnData, name: str, rows: np.ndarray) -> np.ndarray:
-    values = adata.layers[name][rows][:, adata.var["velocity_genes"].to_numpy()]
-    return values.toarray() if sparse.issparse(values) else values
+    return dense(adata.layers[name][rows][:, adata.var["velocity_genes"].to_numpy()])

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from cellgym.data.expression import Expression
 from cellgym.data.files import read
+from cellgym.data.matrices import dense
 from cellgym.messages import InputError, listing, notice, unknown
 
 if TYPE_CHECKING:
@@ -216,10 +216,10 @@ class Cells:
     def _obsm(self, key: str) -> np.ndarray:
         values = self.adata.obsm.get(key, np.empty(0))
         try:
-            dense = np.asarray(values.toarray() if sparse.issparse(values) else values, float)
+            array = np.asarray(dense(values), float)
         except (TypeError, ValueError):
             raise InputError(f"obsm[{key!r}] must hold numbers only.") from None
-        return dense[:, None] if dense.ndim == 1 else dense
+        return array[:, None] if array.ndim == 1 else array
 
     def _obsm_key(self, what: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:
         if wanted in self.adata.obsm:

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cellgym.data.matrices import dense
 from cellgym.data.stored import on_disk, row_blocks
 from cellgym.messages import InputError, listing, notice, unknown
 
@@ -108,8 +109,7 @@ class Expression:
         for matrix in self.matrices:
             held = [i for i, (source, _) in enumerate(places) if source is matrix]
             if held:
-                values = matrix.logged([places[i][1] for i in held])
-                result[:, held] = values if isinstance(values, np.ndarray) else values.toarray()
+                result[:, held] = dense(matrix.logged([places[i][1] for i in held]))
         return result
 
     def locate(self, gene: str) -> tuple[Matrix, int]:

@@ -1,20 +1,26 @@
 """Reading input files, and writing outputs so that a failure loses nothing."""
 
+import json
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
+from zipfile import BadZipFile
 
 import anndata
 import h5py
+import numpy as np
 import pandas as pd
 import zarr
 from anndata import AnnData
 
 from cellgym.data.stored import copy_into, is_large, open_lazily, without_stored
 from cellgym.messages import InputError
+
+Built = TypeVar("Built")
 
 
 def read(path: str | os.PathLike[str]) -> AnnData:
@@ -34,6 +40,21 @@ def read(path: str | os.PathLike[str]) -> AnnData:
         reason = " ".join(str(error).split())
         kind = "a .zarr folder" if path.is_dir() else "an .h5ad file"
         raise InputError(f"Cannot read {str(path)!r} as {kind}: {reason}") from error
+
+
+def read_arrays(
+    path: Any, kind: str, newest: int, build: Callable[[dict, dict[str, np.ndarray]], Built]
+) -> Built:
+    """Return ``build(header, arrays)`` for an .npz file whose JSON header gives its format."""
+    try:
+        with np.load(path) as file:
+            arrays = dict(file)
+        header = json.loads(str(arrays["header"]))
+        if header["format"] <= newest:
+            return build(header, arrays)
+    except (ValueError, KeyError, EOFError, TypeError, RuntimeError, BadZipFile) as error:
+        raise InputError(f"{str(path)!r} is not a saved {kind}, or is damaged.") from error
+    raise InputError(f"{str(path)!r} has format {header['format']}; upgrade cellgym to load it.")
 
 
 def write_h5ad(adata: AnnData, path: Path) -> None:

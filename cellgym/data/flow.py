@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from cellgym.data.cells import Cells
+from cellgym.data.matrices import dense
 from cellgym.messages import InputError
 
 MOST_CELLS = 20_000
@@ -25,7 +26,7 @@ def embedded_velocity(cells: Cells, rows: np.ndarray | None = None) -> np.ndarra
             "with a neighbour graph. Run cellgym velocity, or VeloVAE(adata).train().annotate()."
         )
     genes = np.flatnonzero(adata.var.get("velocity_genes", np.ones(adata.n_vars)))
-    moments, velocity = (_dense(adata.layers[name][:, genes]) for name in ("Ms", "velocity"))
+    moments, velocity = (_finite(adata.layers[name][:, genes]) for name in ("Ms", "velocity"))
     graph, flow = sparse.csr_matrix(adata.obsp["distances"]), np.full(points.shape, np.nan)
     for cell in range(0, adata.n_obs, -(-adata.n_obs // MOST_CELLS)) if rows is None else rows:
         near = graph.indices[graph.indptr[cell] : graph.indptr[cell + 1]]
@@ -42,6 +43,5 @@ def embedded_velocity(cells: Cells, rows: np.ndarray | None = None) -> np.ndarra
     return flow
 
 
-def _dense(values: np.ndarray | sparse.spmatrix) -> np.ndarray:
-    dense = values if isinstance(values, np.ndarray) else values.toarray()
-    return np.ascontiguousarray(np.nan_to_num(dense), dtype=np.float32)
+def _finite(values: np.ndarray | sparse.spmatrix) -> np.ndarray:
+    return np.ascontiguousarray(np.nan_to_num(dense(values)), dtype=np.float32)

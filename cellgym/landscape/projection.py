@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from cellgym.data.matrices import sparse_rows
 from cellgym.landscape.grid import Grid
 
 NEIGHBOURS = 15
@@ -25,7 +26,7 @@ class Projection:
         for start in range(0, len(points), CHUNK):
             distance, node = _nearest(node_tree, points[start : start + CHUNK], NEIGHBOURS)
             weights = _gaussian(distance, distance.var(axis=1, keepdims=True))
-            blocks.append(_rows(weights.astype(np.float32), node, grid.n_nodes))
+            blocks.append(sparse_rows(weights.astype(np.float32), node, grid.n_nodes))
         self._cell_weights = sparse.vstack(blocks, format="csr")
         self.node_weights = self.weights_of_cells(NEIGHBOURS)
 
@@ -39,7 +40,7 @@ class Projection:
         distance, near = _nearest(self._cell_tree, grid.position, neighbours)
         shape = (grid.n_nodes, len(grid.cells))
         residents = (np.ones(len(self._kept)), (grid.home[self._kept], self._kept))
-        weights = _rows(np.ones(near.shape), self._kept[near], shape[1])
+        weights = sparse_rows(np.ones(near.shape), self._kept[near], shape[1])
         weights = weights + sparse.csr_matrix(residents, shape)
 
         node = np.repeat(np.arange(grid.n_nodes), np.diff(weights.indptr))
@@ -79,8 +80,3 @@ def _gaussian(distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
     # Measuring from the nearest keeps one weight at 1; Eq 25 as written underflows.
     weights = np.exp((distance[:, :1] ** 2 - distance**2) / (2 * variance))
     return weights / weights.sum(axis=1, keepdims=True)
-
-
-def _rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_matrix:
-    starts = np.arange(0, values.size + 1, values.shape[1])
-    return sparse.csr_matrix((values.ravel(), columns.ravel(), starts), (len(values), width))

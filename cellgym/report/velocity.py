@@ -13,7 +13,8 @@ from scipy.ndimage import gaussian_filter
 
 from cellgym.data.cells import VELOCITY_TIME, Cells
 from cellgym.data.flow import embedded_velocity
-from cellgym.messages import InputError, listing, notice, silenced, unknown
+from cellgym.data.matrices import dense
+from cellgym.messages import InputError, listing, notice, require_choice, silenced
 from cellgym.report.embedding import PALETTE, CellMap, cluster_colours
 from cellgym.report.style import STYLE
 
@@ -54,8 +55,7 @@ def plot_stream(data: AnnData | Cells, ax: Axes) -> None:
 
 def plot_map(data: AnnData | Cells, ax: Axes, what: str = "time") -> None:
     """Draw "time", "time uncertainty", "state uncertainty" or "confidence" on the embedding."""
-    if what not in MAPS:
-        raise unknown("map", what, MAPS)
+    require_choice("map", what, MAPS)
     cells, (key, title, colours) = _cells(data), MAPS[what]
     values = cells.adata.obsm[key].mean(axis=1) if key in cells.adata.obsm else cells.numbers(key)
     low, high = np.nanquantile(values, [0.01, 0.99])
@@ -87,8 +87,7 @@ def plot_phase(data: AnnData | Cells, ax: Axes, gene: str) -> None:
 def plot_gene_fit(data: AnnData | Cells, ax: Axes, gene: str, what: str = "spliced") -> None:
     """Draw "spliced" or "unspliced" moments over time, with the fit in black; or "velocity"."""
     layers = {"spliced": "Ms", "unspliced": "Mu", "velocity": "velocity"}
-    if what not in layers:
-        raise unknown("quantity", what, layers)
+    require_choice("quantity", what, layers)
     cells = _cells(data)
     rows, values = drawn_cells(cells), gene_values(cells, layers[what], gene)
     time = cells.numbers(VELOCITY_TIME)[rows]
@@ -151,7 +150,7 @@ def fitted_column(cells: Cells, gene: str) -> int:
 
 def gene_values(cells: Cells, layer: str, gene: str) -> np.ndarray:
     values = cells.adata.layers[layer][:, [fitted_column(cells, gene)]]
-    return np.ravel(values if isinstance(values, np.ndarray) else values.toarray())
+    return np.ravel(dense(values))
 
 
 def genes_to_draw(cells: Cells, genes: list[str]) -> list[str]:
@@ -171,7 +170,7 @@ def _most_dynamic(cells: Cells) -> list[str]:
     """Find the genes whose unspliced counts vary most against their noise."""
     adata = cells.adata
     sample = adata.layers["Mu"][drawn_cells(cells)[:1000]]
-    spread = (sample if isinstance(sample, np.ndarray) else sample.toarray()).std(axis=0)
+    spread = dense(sample).std(axis=0)
     signal = pd.Series(spread / adata.var["velovae_sigma_u"].to_numpy(), adata.var_names)
     return list(signal[~signal.index.duplicated(keep=False)].dropna().nlargest(GENES_DRAWN).index)
 

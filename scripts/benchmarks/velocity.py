@@ -14,6 +14,7 @@ from anndata import AnnData
 from benchmarks.harness import CELLGYM, Harness, in_new_process, print_table, ratio, seconds
 from cellgym.messages import silenced
 from cellgym.velocity import BranchingODE, VeloVAE
+from cellgym.velocity.metrics import mean_squared_error
 
 TRANSITIONS = [("Ngn3 low EP", "Ngn3 high EP"), ("Ngn3 high EP", "Pre-endocrine")]
 TRANSITIONS += [("Pre-endocrine", fate) for fate in ("Alpha", "Beta", "Delta", "Epsilon")]
@@ -68,8 +69,8 @@ def _fit(data: AnnData, **variant: Any) -> tuple[AnnData, float, float]:
     with silenced():
         time = seconds(partial(_annotate, adata, variant), 3)
     part = adata[adata.obs["velovae_held_out"], adata.var["velocity_genes"]].layers
-    squares = np.square(part["Mu"] - part["velovae_unspliced"])
-    return adata, time, float((squares + np.square(part["Ms"] - part["velovae_spliced"])).mean())
+    fit = [part["velovae_unspliced"], part["velovae_spliced"]]
+    return adata, time, mean_squared_error(np.array([part["Mu"], part["Ms"]]), np.array(fit))
 
 
 def _annotate(adata: AnnData, variant: dict[str, Any]) -> None:

@@ -96,7 +96,7 @@ def velovae(job: dict[str, Any]) -> tuple[Any, dict[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         model = SameSplit(adata, tmax=20, dim_z=5, device="cpu")
-        model.train(adata, config=job.get("config", {}), plot=False, figure_path=folder)
+        model.train(adata, plot=False, figure_path=folder)
         seconds = time.perf_counter() - start
         model.save_anndata(adata, "vae", folder)
     peer.rna_velocity_vae(adata, "vae")
