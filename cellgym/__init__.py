@@ -8,13 +8,19 @@ from cellgym.lazy import lazy_exports
 from cellgym.messages import InputError
 
 if TYPE_CHECKING:
-    from cellgym.analysis.intensities import fate
+    from cellgym import pl, pp, tl
+    from cellgym.analysis.fate import fate
     from cellgym.data.simulator import simulate
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "fate", "simulate"]
+__all__ = ["InputError", "fate", "pl", "pp", "simulate", "tl"]
 __getattr__ = lazy_exports(
-    __name__, fate="cellgym.analysis.intensities", simulate="cellgym.data.simulator"
+    __name__,
+    fate="cellgym.analysis.fate",
+    simulate="cellgym.data.simulator",
+    pp="cellgym.pp",
+    tl="cellgym.tl",
+    pl="cellgym.pl",
 )
 
 gymnasium.register(

@@ -6,11 +6,15 @@ from typing import Any
 
 
 def lazy_exports(package: str, **modules: str) -> Callable[[str], Any]:
-    """Return a module ``__getattr__`` that finds each name in the module given for it."""
+    """Return a module ``__getattr__`` that finds each name in the module given for it.
+
+    A name that is itself a module of the package gives that module.
+    """
 
     def find(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(modules[name]), name)
+        module = import_module(modules[name])
+        return module if modules[name] == f"{package}.{name}" else getattr(module, name)
 
     return find

@@ -4,11 +4,12 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
-from conftest import real
+from conftest import real, real_path
 from scipy.stats import spearmanr
 
-from cellgym import fate
+from cellgym import fate, tl
 from cellgym.agents import solve
 from cellgym.env import make_task
 
@@ -95,8 +96,36 @@ def test_the_lymphoid_island_joins_the_stem_cells():
 
 def test_decisions_predict_clonal_fates():
     adata = fate(real("larry"), root="root", lineages=["Neutrophil", "Monocyte"])
-    scored = (adata.obs["early"] & adata.obs["clonal_neu_vs_mo"].notna()).to_numpy()
-    bias = adata.obsm["cellgym_decision"][scored] @ [1, -1]
-    found = np.corrcoef(bias, adata.obs["clonal_neu_vs_mo"][scored])[0, 1]
-    published = adata.obs[scored].filter(like="pred_").corrwith(adata.obs["clonal_neu_vs_mo"])
-    assert found > published.max()
+    ours = {key: adata.obsm[f"cellgym_{key}"][:, :2] @ [1, -1] for key in ("decision", "fate")}
+    for obs in (adata.obs.assign(**ours), adata.obs.assign(**ours).query("early")):
+        r = obs.select_dtypes("number").corrwith(obs["clonal_neu_vs_mo"])
+        assert r[list(ours)].min() > r.filter(like="pred_").max()
+
+
+def test_known_regulators_are_early_drivers():
+    ranks = tl.drivers(mapped("paul15")).set_index(["lineage", "gene"])["rank"]
+    top = 0.02 * mapped("paul15").n_vars
+    assert min(ranks["Erythrocyte", "Klf1"], ranks["Erythrocyte", "Gata1"]) <= top
+    assert ranks["Monocytes", "Irf8"] <= top
+
+
+def test_gene_decisions_precede_expression():
+    times = tl.weighted_pseudotime(fate(real("cd34"), root="HSC_1", genes=["GATA1", "IRF8"]))
+    assert (times["decision"] < times["reward"]).all()
+
+
+def test_suggested_terminal_states():
+    ends = {n: set(fate(real(n), root=SETS[n][0]).uns["cellgym"]["targets"]) for n in SETS}
+    assert {"Alpha", "Beta"} <= ends["pancreas"] <= set(ISLET)
+    assert "Erythrocyte" in ends["paul15"] and ends["paul15"] & {"Monocytes", "Neutrophils"}
+    assert ends["paul15"] <= set(BLOOD)
+
+
+def test_two_stimuli_are_compared(command, tmp_path):
+    task = ["--clusters", "timepoint", "--root", "1h", "--lineage", "6h", "--embedding", "X_pca"]
+    command(
+        "run", real_path("dc_lps_pam.h5ad"), *task, "--condition", "condition", "--out", tmp_path
+    )
+    table = pd.read_csv(tmp_path / "conditions.csv")
+    assert table["effect_size"].notna().all() and table["p"].isna().all()
+    assert "no replicates" in (tmp_path / "report.html").read_text()

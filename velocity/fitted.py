@@ -15,9 +15,9 @@ from anndata import AnnData
 from torch import Tensor
 
 from cellgym.data.files import read_arrays, staged
+from cellgym.data.neighbours import Neighbours
 from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Layers
-from cellgym.velocity.neighbours import Neighbours
 from cellgym.velocity.networks import FASTEST, SLOWEST, Network, Posterior, Prediction
 from cellgym.velocity.ordering import Direction
 from cellgym.velocity.preprocessing import Preprocessing, distinct, neighbours_among

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from cellgym.velocity.neighbours import group_means, k_means
+from cellgym.data.neighbours import group_means, k_means
 
 CELLS_PER_GROUP = 15
 MOST_GROUPS = 150

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from cellgym.data.neighbours import Neighbours, nearest
 from cellgym.messages import notice
 from cellgym.velocity.lag import LagTest
-from cellgym.velocity.neighbours import Neighbours, nearest
 
 DECISIVE = 3.0  # standard errors
 CANDIDATES = 16

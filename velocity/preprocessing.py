@@ -9,9 +9,9 @@ from anndata.utils import make_index_unique
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
+from cellgym.data.neighbours import Neighbours, nearest
 from cellgym.messages import InputError
 from cellgym.velocity.counts import Counts
-from cellgym.velocity.neighbours import Neighbours, nearest
 
 SHARED_CELLS = 10  # a usable gene has both kinds of RNA in this many cells
 FEWEST_GENES = 5

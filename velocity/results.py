@@ -10,12 +10,12 @@ from scipy import sparse
 
 from cellgym import __version__
 from cellgym.data.expression import Expression
-from cellgym.data.fields import by_slot, put_fields
+from cellgym.data.fields import by_slot, drop_fields, put_fields
 from cellgym.data.matrices import sparse_rows
+from cellgym.data.neighbours import Neighbours
 from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Sample
 from cellgym.velocity.fitted import FORMAT, Encoded, Fitted
-from cellgym.velocity.neighbours import Neighbours
 from cellgym.velocity.preprocessing import distinct, neighbours_among
 
 MOST_ENTRIES = 45_000_000  # cells × genes in a layer, unless more genes are asked for
@@ -159,15 +159,12 @@ def _graph(neighbours: Neighbours, usable: np.ndarray) -> dict[str, sparse.csr_m
 
 def _drop_stale(adata: AnnData, var_fields: set[str]) -> None:
     """Remove what was derived from an earlier velocity, which scVelo would silently reuse."""
-    stale: list[tuple[Any, str]] = [
-        (adata.obsm, k) for k in adata.obsm if k.startswith("velocity_")
-    ]
-    derived = ("velocity_graph", "velocity_graph_neg", "velocity_params")
-    stale += [(adata.uns, key) for key in derived if key in adata.uns]
-    stale += [(adata.layers, k) for k in adata.layers if str(k).startswith("velovae_branching_")]
-    stale += [(adata.varm, k) for k in adata.varm if k.startswith("velovae_type_")]
-    if stale:
-        notice(f"Removing {listing(key for _, key in stale)}, made from an earlier velocity.")
-    stale += [(adata.var, k) for k in adata.var if k.startswith("velovae_") and k not in var_fields]
-    for slot, key in stale:
-        del slot[key]
+    drop_fields(
+        adata,
+        "an earlier velocity",
+        obsm=[key for key in adata.obsm if key.startswith("velocity_")],
+        uns=["velocity_graph", "velocity_graph_neg", "velocity_params"],
+        layers=[key for key in adata.layers if str(key).startswith("velovae_branching_")],
+        varm=[key for key in adata.varm if key.startswith("velovae_type_")],
+        var=[key for key in adata.var if str(key).startswith("velovae_") and key not in var_fields],
+    )

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from cellgym.data.neighbours import group_means, k_means
 from cellgym.velocity.kinetics import Propagator
-from cellgym.velocity.neighbours import group_means, k_means
 from cellgym.velocity.networks import FASTEST, HORIZON, SLOWEST, STEP, Network
 from cellgym.velocity.observed import Observed
 from cellgym.velocity.relatives import Relatives

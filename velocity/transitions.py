@@ -11,8 +11,8 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
 from cellgym.data.cells import VELOCITY_TIME, Cells, Data, as_names
+from cellgym.data.neighbours import nearest
 from cellgym.messages import InputError, listing, notice
-from cellgym.velocity.neighbours import nearest
 
 Edges: TypeAlias = Iterable[tuple[str, str]]
 

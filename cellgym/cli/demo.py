@@ -10,6 +10,7 @@ from cellgym.cli.train import train_and_report
 def demo(out: o.Out = Path("cellgym-demo"), seed: o.Seed = 0) -> None:
     """Simulate a tissue, map its fates and train A2C on it."""
     from cellgym import fate, simulate
+    from cellgym.analysis.everything import analyse
     from cellgym.env.options import DEFAULT_ROOT, DEFAULT_TARGET, make_task
 
     o.prepare_output(out, None, [])
@@ -20,6 +21,6 @@ def demo(out: o.Out = Path("cellgym-demo"), seed: o.Seed = 0) -> None:
     lineages = adata.obs["true_lineage"].cat.categories
     print(f"Simulated {adata.n_obs:,} cells with {len(lineages)} fates.", flush=True)
     fate(adata, root=DEFAULT_ROOT, lineages=lineages, genes=drivers[:1])
-    files = save_results(adata, out)
+    files = save_results(adata, analyse(adata, seed=seed), out)
     task = make_task(adata, root=DEFAULT_ROOT, target=DEFAULT_TARGET, revisit="allow")
     train_and_report(task, "a2c", None, seed, out, files)

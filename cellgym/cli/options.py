@@ -20,7 +20,9 @@ OptionalDataFile = Annotated[
     Path | None, Argument(metavar="[DATA]", help="An .h5ad file; by default, simulated tissue.")
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
-Clusters = Annotated[str | None, Option(metavar="KEY", help="The obs column of cluster labels.")]
+Clusters = Annotated[
+    str | None, Option(metavar="KEY", help="The obs column of cluster labels, or kmeans[:N].")
+]
 Root = Annotated[
     list[str] | None,
     Option(metavar="LABEL", help="The cluster or cell where development begins. Repeatable."),
@@ -31,10 +33,18 @@ Lineage = Annotated[
 ]
 Gene = Annotated[list[str] | None, Option(metavar="NAME", help="A gene to reward. Repeatable.")]
 Embedding = Annotated[str | None, Option(metavar="KEY", help="The obsm key of a 2-D embedding.")]
-Latent = Annotated[str | None, Option(metavar="KEY", help="The obsm key of the latent space.")]
+Latent = Annotated[
+    str | None, Option(metavar="KEY", help="An obsm key, or pca, lda, ica, fa, nmf or diffmap[:N].")
+]
 Time = Annotated[
     str | None,
     Option(metavar="KEY|velocity", help="An obs column, or RNA velocity's time, as pseudotime."),
+]
+CaptureTime = Annotated[
+    str | None, Option(metavar="KEY", help="The obs column of collection times.")
+]
+Sample = Annotated[
+    str | None, Option(metavar="KEY", help="The obs column of samples or replicates.")
 ]
 VelocityWeight = Annotated[
     float, Option(metavar="W", min=0, max=1, help="The reward for a move along RNA velocity.")
@@ -59,7 +69,7 @@ def parse_lineages(
     labels: list[str] = []
     if adata is not None:
         cells = Cells(adata, cluster_key=cluster_key)
-        labels = cells.labels if cells.keys["cluster_key"] else []
+        labels = cells.labels if cells.keys["cluster_key"] in adata.obs else []
     lineages: dict[str, list[str]] = {}
     for text in texts or []:
         name, equals, members = text.partition("=")

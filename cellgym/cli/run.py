@@ -1,18 +1,24 @@
-"""``cellgym run``: from a file to fate maps."""
+"""``cellgym run``: from a file to fate maps, their analyses and a report."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from cellgym.cli import options as o
+from cellgym.messages import silenced
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
+TABLES = ["decision_points", "commitment", "drivers", "markers", "agreement", "trends", "metrics"]
+TABLES += ["weighted_pseudotime", "trajectories", "conditions", "condition_trends", "stability"]
+TABLES += ["distortion"]
 WRITTEN = [
     "result.h5ad",
     "cells.csv",
+    "report.html",
+    *(f"{name}.csv" for name in TABLES),
     "pseudotime.png",
     "intensities.png",
     *("intensities_" + "[0-9]" * digits + ".png" for digits in (1, 2, 3)),
@@ -26,9 +32,38 @@ def run(
     root: o.Root = None,
     lineage: o.Lineage = None,
     gene: o.Gene = None,
+    score: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY", help="A numeric obs column to reward, or lda for its topics. Repeatable."
+        ),
+    ] = None,
     embedding: o.Embedding = None,
     latent: o.Latent = None,
+    batch: Annotated[
+        str | None, Option(metavar="KEY", help="The obs column of batches to align.")
+    ] = None,
     time: o.Time = None,
+    capture_time: o.CaptureTime = None,
+    root_marker: Annotated[
+        str | None, Option(metavar="GENE", help="A gene of the earliest cells, in place of a root.")
+    ] = None,
+    condition: Annotated[
+        str | None,
+        Option(metavar="KEY", help="The obs column of conditions or time points to compare."),
+    ] = None,
+    sample: o.Sample = None,
+    reference: Annotated[
+        str | None, Option(metavar="LABEL", help="The condition to compare with.")
+    ] = None,
+    start: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL", help="The cluster or cell where trajectories begin. Repeatable."),
+    ] = None,
+    also_embedding: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="An embedding to check the results on. Repeatable."),
+    ] = None,
     velocity_weight: o.VelocityWeight = 0.0,
     grid: o.Grid = 50,
     agent: Annotated[
@@ -38,43 +73,65 @@ def run(
     observation: o.Observation = "latent",
     seed: o.Seed = 0,
 ) -> None:
-    """Map pseudotime, and decision and contribution intensities."""
-    from cellgym.analysis.intensities import fate
+    """Map fates, find decision points and drivers, and write a report."""
+    from cellgym.analysis.design import Design
+    from cellgym.analysis.everything import analyse
+    from cellgym.analysis.fate import fate
     from cellgym.data.cells import Cells
     from cellgym.data.files import read
 
     o.prepare_output(out, data, WRITTEN)
     adata = read(data)
     lineages = o.parse_lineages(lineage, adata, clusters)
-    if time == "velocity":  # refuse a wrong name before fitting
+    # A wrong name is refused before any fitting.
+    cells = Cells(adata, cluster_key=clusters, embedding=embedding)
+    with silenced():
         named = [label for labels in lineages.values() for label in labels]
-        Cells(adata, cluster_key=clusters, embedding=embedding).check_names(named, gene or [])
+        cells.check_names(named if cells.keys["cluster_key"] in adata.obs else [], gene or [])
+        if condition is not None:
+            Design.of(cells, condition, sample, reference)
+    policy: dict[str, Any] = {
+        "agent": agent,
+        "steps": steps,
+        "observation": observation,
+        "seed": seed,
+    }
     fate(
         adata,
         cluster_key=clusters,
         root=root,
         lineages=lineages,
         genes=gene,
+        scores=score,
+        batch_key=batch,
+        capture_time=capture_time,
+        root_marker=root_marker,
         embedding=embedding,
         latent=latent,
         time_key=o.time_key(time, adata, clusters, root, seed),
         velocity_weight=velocity_weight,
         grid=grid,
-        agent=agent,
-        steps=steps,
-        observation=cast(Any, observation),
-        seed=seed,
+        **policy,
     )
-    o.print_files(save_results(adata, out))
+    comparison: dict[str, Any] = {
+        "condition_key": condition,
+        "sample_key": sample,
+        "reference": reference,
+    }
+    tables = analyse(adata, **comparison, embeddings=also_embedding, start=start, **policy)
+    o.print_files(save_results(adata, tables, out))
 
 
-def save_results(adata: "AnnData", out: Path) -> list[Path]:
-    from cellgym.analysis.intensities import cell_table
+def save_results(adata: "AnnData", tables: dict[str, Any], out: Path) -> list[Path]:
+    from cellgym.analysis.fate import cell_table
     from cellgym.data.files import staged, write_csv, write_h5ad
     from cellgym.report.maps import fate_figures
+    from cellgym.report.page import page
 
     with staged(out, replaces=WRITTEN) as folder:
-        write_csv(cell_table(adata), folder / "cells.csv")
+        for name, table in {"cells": cell_table(adata), **tables}.items():
+            write_csv(table, folder / f"{name}.csv")
+        (folder / "report.html").write_text(page(adata), encoding="utf-8")
         for name, figure in fate_figures(adata):
             figure.savefig(folder / name)
         write_h5ad(adata, folder / "result.h5ad")

@@ -23,9 +23,7 @@ def velocity(
     out: o.Out,
     clusters: o.Clusters = None,
     root: o.Root = None,
-    capture_time: Annotated[
-        str | None, Option(metavar="KEY", help="The obs column of collection times.")
-    ] = None,
+    capture_time: o.CaptureTime = None,
     embedding: o.Embedding = None,
     gene: Annotated[
         list[str] | None, Option(metavar="NAME", help="A gene to draw. Repeatable.")

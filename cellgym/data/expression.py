@@ -1,5 +1,6 @@
 """Log-normalised expression from whichever matrices a file holds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -9,12 +10,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from cellgym.data.matrices import dense
 from cellgym.data.stored import on_disk, row_blocks
 from cellgym.messages import InputError, listing, notice, unknown
 
 COUNTS_PER_CELL = 10_000
 LARGEST_LOG = 30  # no logged count comes near this
+IDENTIFIER = r"(?:ENS[A-Z]*|FBgn|WBGene)?\d+(?:\.\d+)?"
 
 
 @dataclass
@@ -42,36 +43,69 @@ class Matrix:
             return "scaled"
         return "counts" if high > LARGEST_LOG or (entries == np.rint(entries)).all() else "log"
 
-    def logged(self, columns: list[int] | None = None) -> sparse.csr_matrix | np.ndarray:
-        """Return a copy of these columns, or of all, normalised and logged if they are counts."""
-        if not on_disk(self.values):
-            return self.log_of(self.values, columns)
-        blocks = [self.log_of(self.values[rows], columns) for rows in row_blocks(self.values.shape)]
-        whole = sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
-        if not np.isfinite(whole.sum()):  # its kind was judged from the first block alone
-            raise InputError(f"{self.name} holds NaN or infinite values; replace or drop them.")
-        return whole
+    def require_unscaled(self, purpose: str) -> None:
+        if self.kind == "scaled":
+            raise InputError(
+                f"{purpose} needs counts or log expression, but {self.name} has negative values. "
+                "Name a layer of counts with layer= (--layer)."
+            )
 
-    def log_of(self, values: Any, columns: Any = None) -> sparse.csr_matrix | np.ndarray:
-        """Do the same for some of its rows."""
+    def logged(self, columns: Any = None, rows: np.ndarray | None = None) -> sparse.csr_matrix:
+        """Return these columns and rows, or all, normalised and logged if they are counts."""
+        ordered = None if rows is None else np.sort(rows)
+        whole = sparse.vstack([block for _, block in self.blocks(columns, ordered)], "csr")
+        return whole if rows is None else whole[np.searchsorted(np.sort(rows), rows)]
+
+    def blocks(
+        self, columns: Any = None, rows: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, sparse.csr_matrix]]:
+        """Yield the same a block of cells at a time. ``rows`` must be in order."""
+        for block in row_blocks(self.values.shape):
+            values = self._by_cell[block]
+            if rows is not None:
+                first, last = np.searchsorted(rows, [block.start, block.stop])
+                values = values[rows[first:last] - block.start]
+            yield block, self._log_of(values, columns)
+
+    @cached_property
+    def _by_cell(self) -> Any:
+        return self.values.tocsr() if sparse.issparse(self.values) else self.values
+
+    def _log_of(self, values: Any, columns: Any) -> sparse.csr_matrix:
         chosen = values if columns is None else values[:, columns]
-        if self.kind != "counts":
-            if sparse.issparse(chosen):
-                return sparse.csr_matrix(chosen, dtype=np.float32, copy=True)
-            return np.array(chosen, dtype=np.float32)
-        totals = np.asarray(values.sum(axis=1, dtype=np.float64)).ravel()
-        factors = (COUNTS_PER_CELL / np.where(totals > 0, totals, 1)).astype(np.float32)
-        counts = sparse.csr_matrix(chosen.astype(np.float32))
-        counts.data = np.log1p(counts.data * np.repeat(factors, np.diff(counts.indptr)))
-        return counts
+        result = sparse.csr_matrix(chosen.astype(np.float32))
+        if not np.isfinite(result.data).all():  # the kind may have been judged from one block
+            raise InputError(f"{self.name} holds NaN or infinite values; replace or drop them.")
+        if self.kind == "counts":
+            totals = np.asarray(values.sum(axis=1, dtype=np.float64)).ravel()
+            factors = (COUNTS_PER_CELL / np.where(totals > 0, totals, 1)).astype(np.float32)
+            result.data = np.log1p(result.data * np.repeat(factors, np.diff(result.indptr)))
+        result.eliminate_zeros()
+        result.sort_indices()
+        return result
 
     def columns_named(self, gene: str, *, any_case: bool) -> np.ndarray:
         """Find a gene by its name, or else in a column of symbols or ids."""
-        for names in self.names:
-            found = names.str.casefold() == gene.casefold() if any_case else names == gene
-            if found.any():
-                return np.flatnonzero(found)
+        for names in self._folded_names if any_case else self.names:
+            found = names.get_indexer_for([gene.casefold() if any_case else gene])
+            if found[0] >= 0:
+                return found
         return np.array([], dtype=int)
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        """What to call each gene: its symbol, unless only another of its names is unique."""
+        readable = sorted(
+            self.names, key=lambda names: names.str.fullmatch(IDENTIFIER).mean() > 0.5
+        )
+        labels = readable[0]
+        for names in readable[1:]:
+            labels = labels.where(~labels.duplicated(keep=False), names)
+        return labels
+
+    @cached_property
+    def _folded_names(self) -> list[pd.Index]:
+        return [names.str.casefold() for names in self.names]
 
     @cached_property
     def names(self) -> list[pd.Index]:
@@ -100,17 +134,33 @@ class Expression:
     def best(self, among: list[Matrix] | None = None) -> Matrix:
         """Return the first matrix that is not scaled, or else the first."""
         among = among or self.matrices
+        if not among:
+            raise InputError("The data has no genes, and this needs them.")
         return next((matrix for matrix in among if matrix.kind != "scaled"), among[0])
 
-    def of(self, genes: list[str]) -> np.ndarray:
+    def of(self, genes: list[str], rows: np.ndarray | None = None) -> np.ndarray:
         """Return the log expression of these genes, cells × genes."""
-        places = [self.locate(gene) for gene in genes]
-        result = np.empty((self.matrices[0].values.shape[0], len(genes)), dtype=np.float32)
-        for matrix in self.matrices:
-            held = [i for i, (source, _) in enumerate(places) if source is matrix]
-            if held:
-                result[:, held] = dense(matrix.logged([places[i][1] for i in held]))
+        groups = self._by_matrix(genes)
+        count = self.matrices[0].values.shape[0] if rows is None else len(rows)
+        result = np.empty((count, len(genes)), dtype=np.float32)
+        for matrix, held, columns in groups:
+            result[:, held] = matrix.logged(columns, rows).toarray()
         return result
+
+    def averaged(self, genes: list[str], weights: sparse.csr_matrix) -> np.ndarray:
+        """Return ``weights @ of(genes)``, with no matrix of cells × genes."""
+        result, by_cell = np.zeros((weights.shape[0], len(genes))), weights.tocsc()
+        for matrix, held, columns in self._by_matrix(genes):
+            parts = (by_cell[:, rows] @ block.toarray() for rows, block in matrix.blocks(columns))
+            result[:, held] = sum(parts)
+        return result
+
+    def _by_matrix(self, genes: list[str]) -> list[tuple[Matrix, list[int], list[int]]]:
+        places, groups = [self.locate(gene) for gene in genes], []
+        for matrix in self.matrices:
+            if held := [i for i, (source, _) in enumerate(places) if source is matrix]:
+                groups.append((matrix, held, [places[i][1] for i in held]))
+        return groups
 
     def locate(self, gene: str) -> tuple[Matrix, int]:
         """Return the matrix and column that hold a gene."""

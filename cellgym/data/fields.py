@@ -1,7 +1,7 @@
 """Putting results into an AnnData."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from anndata import AnnData, ImplicitModificationWarning
@@ -19,6 +19,15 @@ def put_fields(adata: AnnData, **slots: Mapping[str, Any]) -> None:
         warnings.simplefilter("ignore", ImplicitModificationWarning)
         for slot, key in pairs:
             getattr(adata, slot)[key] = slots[slot][key]
+
+
+def drop_fields(adata: AnnData, source: str, **slots: Iterable[str]) -> None:
+    """Remove whichever of these fields exist, with a notice that they came from ``source``."""
+    stale = [(slot, k) for slot, keys in slots.items() for k in keys if k in getattr(adata, slot)]
+    if stale:
+        notice(f"Removing {listing(key for _, key in stale)}, made from {source}.")
+    for slot, key in stale:
+        del getattr(adata, slot)[key]
 
 
 def by_slot(fields: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

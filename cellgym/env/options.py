@@ -13,6 +13,7 @@ from cellgym.env.observations import Observation
 from cellgym.env.rewards import MODES, Goal, Mode, flow_reward, reward_table
 from cellgym.env.task import Revisit, Task
 from cellgym.landscape import Landscape
+from cellgym.landscape.roots import choose_root
 from cellgym.messages import InputError, listing, require_choice, require_range
 
 DEFAULT_ROOT = "Stem"
@@ -27,6 +28,7 @@ def make_task(
     root: Names | None = None,
     target: Names | None = None,
     genes: Names | None = None,
+    score: str | None = None,
     punish: Names | None = None,
     mode: Mode = "decision",
     embedding: str | None = None,
@@ -50,9 +52,10 @@ def make_task(
         data: an AnnData or the path of an .h5ad file; by default, a simulated tissue.
         cluster_key: the obs column of cluster labels.
         root: where development begins: a cluster, several, or one cell's name. With
-            ``time_key`` or a fitted velocity, it is by default the earliest cluster.
-        target: the clusters that earn reward. Give these or ``genes``.
+            ``time_key``, velocity or capture times, it is by default the earliest cluster.
+        target: the clusters that earn reward. Give these, ``genes`` or ``score``.
         genes: the genes whose mean expression earns reward.
+        score: a numeric obs column that earns reward.
         punish: the genes whose mean expression costs reward.
         mode: "decision" favours the earliest rewarded nodes, "contribution" the latest.
         embedding: the obsm key of the 2-D picture that the grid covers.
@@ -84,22 +87,24 @@ def make_task(
     if data is None:
         data = _default_tissue()
         root = DEFAULT_ROOT if root is None else root
-        targets = targets if targets or rewarding else [DEFAULT_TARGET]
+        targets = targets if targets or rewarding or score else [DEFAULT_TARGET]
     cells = Cells(data, cluster_key=cluster_key, embedding=embedding, latent=latent)
-    if targets and rewarding:
-        raise InputError("Reward either target clusters or genes, not both.")
-    if not targets and not rewarding:
+    if sum(map(bool, (targets, rewarding, score))) > 1:
+        raise InputError("Reward either target clusters, genes or a score, not both.")
+    if not (targets or rewarding or score):
         raise InputError(f"Name genes to reward, or a target among {listing(cells.labels)}.")
     cells.check_names(targets, rewarding + punishing + starting)
 
-    landscape = Landscape(cells, root, grid=grid, time_key=time_key)
+    landscape = Landscape(
+        cells, choose_root(cells, root, time_key).names, grid=grid, time_key=time_key
+    )
     if starting:
         weights = landscape.expression(starting).mean(axis=1) * ~landscape.terminal
     else:
         weights = landscape.root if start == "root" else ~landscape.terminal
     return task_for(
         landscape,
-        Goal.of(landscape, target=targets, genes=rewarding, punish=punishing),
+        Goal.of(landscape, target=targets, genes=rewarding, punish=punishing, score=score),
         mode,
         beta=beta,
         shaping=shaping,

@@ -2,11 +2,12 @@
 
 import warnings
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from cellgym.data.cells import VELOCITY_TIME, Cells, Names, as_names
+from cellgym.data.cells import Cells, Names, as_names
 from cellgym.data.flow import embedded_velocity
 from cellgym.landscape import walks
 from cellgym.landscape.bridges import find_bridges, with_bridges
@@ -25,22 +26,19 @@ class Landscape:
         neighbour: where each of the eight moves leads, or -1 for a wall.
         root: whether episodes may start here.
         terminal: whether arriving here ends an episode (Eq 41).
+        distance: the length of the walk from the root, in lattice steps.
         time: pseudotime in [0, 1].
     """
 
     def __init__(
-        self, cells: Cells, root: Names | None, *, grid: int = 50, time_key: str | None = None
+        self, cells: Cells, root: Names, *, grid: int = 50, time_key: str | None = None
     ) -> None:
         require_range("grid", grid, *GRID_SIZES, whole=True)
         self._given_time = None if time_key is None else cells.numbers(time_key)
-        names, root_from = as_names(root), ""
-        if not names and (time_key or VELOCITY_TIME in cells.adata.obs):
-            root_from = time_key or VELOCITY_TIME
-            names = _inferred_roots(cells, root_from)
-            notice(f"Starting from {listing(names)}, by the order of {root_from!r}.")
+        names = as_names(root)
         groups = cells.root(names)
         self.cells = cells
-        self.settings = {"root": names, "root_from": root_from, "grid": grid, "time_key": time_key}
+        self.settings: dict[str, Any] = {"root": names, "grid": grid, "time_key": time_key}
         self.grid = build_grid(cells.embedding, grid)
         self.projection = Projection(self.grid)
         self._warn_of_lost_cells()
@@ -60,11 +58,13 @@ class Landscape:
         self.terminal = self.grid.boundary & ~self.root
         self._announce_bridges()
 
-        graph = walks.walk_graph(self.grid, self.terminal, self.bridges)
-        origins = walks.root_samples(self.grid, graph, roots)
-        self.longest_walk = walks.longest_walk(graph, origins)
+        self.graph = walks.walk_graph(self.grid, self.terminal, self.bridges)
+        origins = walks.root_samples(self.grid, self.graph, roots)
+        self.origins = np.concatenate(origins)
+        self.longest_walk = walks.longest_walk(self.graph, origins)
+        self.distance = walks.distance_from_root(self.graph, origins)
         if time_key is None:
-            self.time = unit_range(walks.distance_from_root(graph, origins))
+            self.time = unit_range(self.distance)
         else:
             self.time = self.rescaled(time_key)
             if (late := self.time[self.root].min()) > 0.5:
@@ -79,7 +79,7 @@ class Landscape:
         """The paper's 0.9 for a 50-step tissue, scaled so that grid size leaves values alone."""
         return 0.9 ** (50 / self.longest_walk)
 
-    @property
+    @cached_property
     def cell_time(self) -> np.ndarray:
         """Each cell's pseudotime in [0, 1]."""
         if self._given_time is not None:
@@ -127,10 +127,18 @@ class Landscape:
 
     def rescaled(self, key: str) -> np.ndarray:
         """Return a numeric obs column at each node, rescaled to [0, 1]."""
-        values = unit_range(self._at_nodes(self.cells.numbers(key), f"obs[{key!r}]"))
-        if not values.any():
-            raise InputError(f"obs[{key!r}] does not vary, so it cannot serve as time.")
-        return values
+        return self.levels(self.cells.numbers(key), f"obs[{key!r}]")
+
+    def levels(self, values: np.ndarray, name: str) -> np.ndarray:
+        """Return any value of each cell at each node, rescaled to [0, 1]."""
+        result = unit_range(self._at_nodes(values, name))
+        if not result.any():
+            raise InputError(f"{name} does not vary, so it cannot serve as time or reward.")
+        return result
+
+    def population(self, member: np.ndarray) -> np.ndarray:
+        """Count the members in each node's square."""
+        return np.bincount(self.grid.home[member & ~self.grid.stray], minlength=self.grid.n_nodes)
 
     def share(self, member: np.ndarray, name: str) -> np.ndarray:
         """Return the share of each node's cells that are members, where they are typical.
@@ -148,7 +156,7 @@ class Landscape:
 
     def expression(self, genes: list[str]) -> np.ndarray:
         """Return nodes × genes, each gene rescaled to [0, 1] (Eq 31–32)."""
-        levels = unit_range(self.projection.to_nodes(self.cells.expression.of(genes)))
+        levels = unit_range(self.cells.expression.averaged(genes, self.projection.node_weights))
         flat = [gene for gene, level in zip(genes, levels.T, strict=True) if not level.any()]
         if flat:
             raise InputError(f"The expression of {listing(flat)} is the same in every cell.")
@@ -211,14 +219,3 @@ class Landscape:
             names = dict.fromkeys(self.bridge_names)
             named = f": {listing(names)}" if self.cells.keys["cluster_key"] else ""
             notice(f"Bridged {len(self.bridges)} island(s) to the most similar cells{named}.")
-
-
-def _inferred_roots(cells: Cells, time_key: str) -> list[str]:
-    """Return the roots of the transition graph where there is one, or else what is earliest."""
-    has_states = time_key == VELOCITY_TIME and "velovae_state" in cells.adata.obsm
-    if has_states and cells.keys["cluster_key"]:
-        from cellgym.velocity.transitions import known_transitions, recorded_roots, roots_of
-
-        if roots := as_names(recorded_roots(cells) + roots_of(known_transitions(cells))):
-            return roots
-    return [cells.earliest(time_key)]

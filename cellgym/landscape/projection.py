@@ -16,9 +16,7 @@ class Projection:
 
     def __init__(self, grid: Grid) -> None:
         self.placed = np.isfinite(grid.cells).all(axis=1)
-        self._kept = np.flatnonzero(~grid.stray)
         self._grid = grid
-        self._cell_tree = KDTree(grid.cells[self._kept], balanced_tree=False)
 
         node_tree = KDTree(grid.position)
         points = np.nan_to_num(grid.cells)
@@ -28,19 +26,24 @@ class Projection:
             weights = _gaussian(distance, distance.var(axis=1, keepdims=True))
             blocks.append(sparse_rows(weights.astype(np.float32), node, grid.n_nodes))
         self._cell_weights = sparse.vstack(blocks, format="csr")
-        self.node_weights = self.weights_of_cells(NEIGHBOURS)
+        self.node_weights = self.weights_of_cells()
 
-    def weights_of_cells(self, neighbours: int) -> sparse.csr_matrix:
+    def weights_of_cells(
+        self, neighbours: int = NEIGHBOURS, among: np.ndarray | None = None
+    ) -> sparse.csr_matrix:
         """Weigh, for each node, its nearest cells and all that lie in its square (Eq 28–30).
 
         The bandwidth is the mean distance to the nearest cells. Eq 29's standard deviation
         leaves about two cells with any weight, so that one odd cell makes a false peak.
+        With ``among``, only the cells of those rows count.
         """
         grid = self._grid
-        distance, near = _nearest(self._cell_tree, grid.position, neighbours)
+        kept = np.flatnonzero(~grid.stray) if among is None else among[grid.home[among] >= 0]
+        tree = KDTree(grid.cells[kept], balanced_tree=False)
+        distance, near = _nearest(tree, grid.position, neighbours)
         shape = (grid.n_nodes, len(grid.cells))
-        residents = (np.ones(len(self._kept)), (grid.home[self._kept], self._kept))
-        weights = sparse_rows(np.ones(near.shape), self._kept[near], shape[1])
+        residents = (np.ones(len(kept)), (grid.home[kept], kept))
+        weights = sparse_rows(np.ones(near.shape), kept[near], shape[1])
         weights = weights + sparse.csr_matrix(residents, shape)
 
         node = np.repeat(np.arange(grid.n_nodes), np.diff(weights.indptr))
@@ -58,10 +61,11 @@ class Projection:
         with np.errstate(invalid="ignore"):
             return (weights @ np.where(known, values, 0)) / (weights @ known.astype(float))
 
-    def to_cells(self, values: np.ndarray) -> np.ndarray:
+    def to_cells(self, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Interpolate node values at each cell (Eq 23–26). A cell with no place gets NaN."""
-        result = self._cell_weights @ np.asarray(values, dtype=np.float32)
-        result[~self.placed] = np.nan
+        weights = self._cell_weights if rows is None else self._cell_weights[rows]
+        result = weights @ np.asarray(values, dtype=np.float32)
+        result[~self.placed if rows is None else ~self.placed[rows]] = np.nan
         return result
 
 

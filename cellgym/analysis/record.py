@@ -1,0 +1,85 @@
+"""``uns["cellgym"]``: the settings of a result, and the tables that analyses add to it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from cellgym.data.cells import Cells
+from cellgym.messages import InputError
+
+FORMAT_VERSION = 2
+ADDED_IN_2 = {
+    "scores": np.array([], dtype=str),
+    "batch_key": "",
+    "root_evidence": "",
+    "digest": "",
+}
+
+
+def record_of(adata: AnnData) -> dict[str, Any]:
+    """Return the record of ``fate``'s results, with what an older format lacks filled in."""
+    if "cellgym" not in adata.uns:
+        raise InputError("The data has no results; run cellgym.fate on it first.")
+    record = adata.uns["cellgym"]
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if isinstance(version, int | np.integer) and version > FORMAT_VERSION:
+        raise InputError(f"These results have format {version}; upgrade cellgym to use them.")
+    fields = [("obs", "cellgym_pseudotime"), ("obsm", "cellgym_decision")]
+    fields += [("obsm", "cellgym_contribution")] + [("obsm", "cellgym_fate")] * (version != 1)
+    whole = all(key in getattr(adata, slot) for slot, key in fields)
+    if version not in (1, 2) or not whole or not {"targets", "lineages", "root"} <= set(record):
+        raise InputError("The results in uns['cellgym'] are damaged; run cellgym.fate again.")
+    return ADDED_IN_2 | record
+
+
+def cells_of(adata: AnnData) -> Cells:
+    """Read the data as ``fate`` did."""
+    record = record_of(adata)
+    keys: dict[str, Any] = {k: record[k] or None for k in ("cluster_key", "embedding", "latent")}
+    return Cells(adata, **keys)
+
+
+def lineages_of(record: dict[str, Any]) -> dict[str, list[str]]:
+    lineages: dict[str, list[str]] = {}
+    for name, cluster in record["lineages"].to_numpy():
+        lineages.setdefault(str(name), []).append(str(cluster))
+    return lineages
+
+
+def digest(cells: Cells) -> str:
+    """Sum up the cells' places and labels, in any order."""
+    table = pd.DataFrame(cells.embedding.astype(np.float32))
+    table["label"] = cells.clusters if cells.keys["cluster_key"] else ""
+    return f"{int(pd.util.hash_pandas_object(table, index=False).to_numpy().sum()):x}"
+
+
+def storable(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table in the form that anndata can write, even if it is empty."""
+    text = table.select_dtypes(exclude=["number", "bool"])
+    table = table.assign(
+        **{key: pd.Categorical(table[key].astype(str).astype(object)) for key in text}
+    )
+    return table.set_axis(pd.Index(np.arange(len(table)).astype(str), dtype=object))
+
+
+def store(adata: AnnData, name: str, table: pd.DataFrame, **settings: Any) -> pd.DataFrame:
+    """Keep an analysis's table and settings with the results, and return the table."""
+    record = adata.uns["cellgym"]
+    record[name] = storable(table)
+    if settings:
+        record.setdefault("analyses", {})[name] = {
+            k: "" if v is None else v for k, v in settings.items()
+        }
+    return table.reset_index(drop=True)
+
+
+def table_of(adata: AnnData, name: str) -> pd.DataFrame:
+    """Return the table that an analysis stored."""
+    record = record_of(adata)
+    if name not in record:
+        maker = {"commitment": "decision_points", "condition_trends": "conditions"}.get(name, name)
+        raise InputError(f"The results have no {name!r}; run cellgym.tl.{maker} first.")
+    text = record[name].select_dtypes("category")
+    return record[name].astype(dict.fromkeys(text, object)).reset_index(drop=True)

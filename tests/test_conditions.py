@@ -1,0 +1,86 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, stats
+
+from cellgym import fate, simulate, tl
+
+FATES = ["Fate A", "Fate B", "Fate C"]
+
+
+def experiment(seed, effect=None):
+    """Three knock-out and three wild-type animals, and a gene that drives Fate B."""
+    adata, rng = simulate(2400, 60, seed=seed), np.random.default_rng(seed)
+    animal = rng.integers(6, size=adata.n_obs)
+    adata.obs["animal"], adata.obs["genotype"] = animal, np.where(animal < 3, "KO", "WT")
+    gene = adata.var.query("role == 'driver' and cell_type == 'Fate B'").index[0]
+    if effect == "expression":
+        counts, column = adata.X.toarray(), adata.var_names.get_loc(gene)
+        counts[animal < 3, column] = rng.binomial(counts[animal < 3, column].astype(int), 0.3)
+        adata.X = sparse.csr_matrix(counts)
+    if effect == "cells":
+        lost = (animal < 3) & (adata.obs["cell_type"] == "Fate B") & (rng.random(2400) < 0.7)
+        adata = adata[~lost].copy()
+    return fate(adata, root="Stem", lineages=FATES, genes=gene, grid=25), gene
+
+
+def test_a_knock_out_that_only_changes_expression_is_found():
+    adata, gene = experiment(51, "expression")
+    table = tl.conditions(adata, "genotype", "animal").set_index(["measure", "target"])
+    assert set(table["reference"]) == {"WT"}
+    assert table.loc[("decision", gene), "p"] < 0.05
+    assert table.loc[("decision", gene), "high"] < 0
+    assert set(table[table["q"] < 0.05].index.get_level_values("target")) == {gene}
+
+
+def test_a_knock_out_that_moves_cells_is_found():
+    adata, _ = experiment(52, "cells")
+    table = tl.conditions(adata, "genotype", "animal").set_index(["measure", "target"])
+    for measure in ("decision", "contribution", "fate"):
+        row = table.loc[measure, "Fate B"]
+        assert row["p"] < 0.05 and row["difference"] < 0
+    means = (
+        pd.Series(adata.obsm["cellgym_fate"][:, 1]).groupby(adata.obs["animal"].to_numpy()).mean()
+    )
+    assert row["p"] == pytest.approx(
+        stats.ttest_ind(means[:3], means[3:], equal_var=False).pvalue, 1e-3
+    )
+
+
+def test_with_no_effect_few_tests_are_significant_even_if_samples_differ_in_size():
+    adata, _ = experiment(53)
+    p = []
+    for seed in range(24):
+        sizes = np.array([1, 1, 1, 3, 3, 3]) / 12
+        animal = np.random.default_rng(seed).choice(6, adata.n_obs, p=sizes)
+        adata.obs["animal"], adata.obs["genotype"] = animal, np.where(animal < 3, "KO", "WT")
+        p += tl.conditions(adata, "genotype", "animal")["p"].tolist()
+    assert len(p) > 200 and np.isfinite(p).all()
+    assert np.mean(np.array(p) < 0.05) <= 0.07
+
+
+def test_a_time_course_without_replicates_has_effect_sizes_only(tissue):
+    tissue.obs["when"] = np.array(["day 2", "day 10", "day 30"])[
+        tissue.obs["true_time"].astype(int) // 6
+    ]
+    table = tl.conditions(fate(tissue, root="Stem", lineages=FATES), "when")
+    assert table[["p", "q", "low", "high"]].isna().all(axis=None)
+    later = table[table["measure"] == "pseudotime"]
+    assert later["condition"].tolist() == ["day 10", "day 30"]
+    assert 2 < later["effect_size"].iloc[0] < later["effect_size"].iloc[1]
+
+
+def test_donors_seen_in_both_conditions_are_paired():
+    adata, _ = experiment(54)
+    adata.obs["donor"] = adata.obs["animal"] % 3
+    assert set(tl.conditions(adata, "genotype", "donor", reference="KO")["test"]) == {"paired t"}
+
+
+def test_batches_that_mimic_the_condition_are_named(recwarn):
+    adata, _ = experiment(55)
+    adata.obs["lane"] = adata.obs["animal"] % 3
+    options = {"root": "Stem", "lineages": FATES, "embedding": "X_tree", "grid": 15}
+    tl.conditions(fate(adata, batch_key="lane", **options), "genotype")
+    assert not adata.uns["cellgym"]["analyses"]["conditions"]["confounding"]
+    with pytest.warns(UserWarning, match="'animal' are confounded with 'genotype'"):
+        tl.conditions(fate(adata, batch_key="animal", **options), "genotype")
