@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cellgym.analysis.fate import fate
     from cellgym.data.simulator import simulate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "fate", "pl", "pp", "simulate", "tl"]
 __getattr__ = lazy_exports(
     __name__,

@@ -8,7 +8,19 @@ from pathlib import Path
 
 from benchmarks.harness import Harness
 
-SECTIONS = ["fate", "agents", "velocity", "velocity_truth", "branching", "scale"]
+from cellgym.messages import silenced
+
+SECTIONS = [
+    "fate",
+    "probabilities",
+    "analyses",
+    "paper",
+    "agents",
+    "velocity",
+    "velocity_truth",
+    "branching",
+    "scale",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -24,4 +36,5 @@ if __name__ == "__main__":
     harness = Harness(arguments.data, arguments.peers, arguments.out, arguments.reuse_peers)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     for section in arguments.sections or SECTIONS:
-        import_module(f"benchmarks.{section}").measure(harness)
+        with silenced():
+            import_module(f"benchmarks.{section}").measure(harness)

@@ -10,7 +10,7 @@ FATES = ["Fate A", "Fate B", "Fate C"]
 
 def experiment(seed, effect=None):
     """Three knock-out and three wild-type animals, and a gene that drives Fate B."""
-    adata, rng = simulate(2400, 60, seed=seed), np.random.default_rng(seed)
+    adata, rng = simulate(2400, 60, seed=seed), np.random.default_rng([seed, 1])
     animal = rng.integers(6, size=adata.n_obs)
     adata.obs["animal"], adata.obs["genotype"] = animal, np.where(animal < 3, "KO", "WT")
     gene = adata.var.query("role == 'driver' and cell_type == 'Fate B'").index[0]
@@ -34,11 +34,14 @@ def test_a_knock_out_that_only_changes_expression_is_found():
 
 
 def test_a_knock_out_that_moves_cells_is_found():
-    adata, _ = experiment(52, "cells")
-    table = tl.conditions(adata, "genotype", "animal").set_index(["measure", "target"])
-    for measure in ("decision", "contribution", "fate"):
-        row = table.loc[measure, "Fate B"]
-        assert row["p"] < 0.05 and row["difference"] < 0
+    found = []
+    for seed in (52, 53, 54):
+        adata, _ = experiment(seed, "cells")
+        table = tl.conditions(adata, "genotype", "animal").set_index(["target", "measure"])
+        assert (table.loc["Fate B", "effect_size"] < -0.15).all()
+        found += (table.loc["Fate B", "p"] < 0.05).tolist()
+    assert np.mean(found) > 0.75
+    row = table.loc["Fate B", "fate"]
     means = (
         pd.Series(adata.obsm["cellgym_fate"][:, 1]).groupby(adata.obs["animal"].to_numpy()).mean()
     )

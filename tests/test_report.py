@@ -35,9 +35,11 @@ addEventListener("load", () => {
   found.pictures = found.pictures.size;
   found.images = [...document.images].map((image) => image.naturalWidth);
   found.sections = [...document.querySelectorAll("h2")].map((heading) => heading.id);
-  found.lineages = [...document.querySelectorAll("#decision-points td:first-child")].map((c) => c.textContent);
+  const names = document.querySelectorAll("#decision-points td:first-child");
+  found.lineages = [...names].map((name) => name.textContent);
   found.requests = performance.getEntriesByType("resource").length;
-  document.body.replaceChildren(Object.assign(document.createElement("pre"), {textContent: JSON.stringify(found)}));
+  document.body.replaceChildren(document.createElement("pre"));
+  document.body.firstChild.textContent = JSON.stringify(found);
 });
 </script>"""
 LISTENER = "<script>const errors = []; onerror = (message) => errors.push(message)</script>"

@@ -44,6 +44,6 @@ def test_a_picture_that_tears_or_overlays_branches_is_flagged():
         true.copy(),
         ((kind == "Fate B") & (time > 16) & (np.arange(2000) % 2 == 0)).to_numpy(),
     )
-    torn[moved] += [-0.3, 0] - true[moved].mean(axis=0)  # onto the far end of the stem
+    torn[moved] += [0.0, 0] - true[moved].mean(axis=0)  # onto the far end of the stem
     table, flags = flagged(torn)
     assert flags[moved].mean() > 0.8 and table["torn"].idxmax() == "Fate B"

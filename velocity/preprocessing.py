@@ -9,6 +9,7 @@ from anndata.utils import make_index_unique
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
+from cellgym.data.dispersion import most_dispersed
 from cellgym.data.neighbours import Neighbours, nearest
 from cellgym.messages import InputError
 from cellgym.velocity.counts import Counts
@@ -92,13 +93,7 @@ def choose_genes(counts: Counts, most: int) -> np.ndarray:
         return usable
     totals = counts.totals[1]
     spliced = sparse.diags(np.median(totals) / totals) @ counts.spliced[:, usable]
-    mean = np.ravel(spliced.mean(axis=0))
-    variance = np.ravel(spliced.power(2).mean(axis=0)) - mean**2
-    dispersion = pd.Series(np.log(np.maximum(variance / mean, 1e-12)))
-    alike = dispersion.groupby(pd.cut(np.log1p(mean), 20), observed=True)
-    # A gene alone in its bin is one of the few most expressed, and is kept.
-    excess = ((dispersion - alike.transform("mean")) / alike.transform("std")).fillna(np.inf)
-    return np.sort(usable[np.argsort(-excess.to_numpy(), kind="stable")[:most]])
+    return usable[most_dispersed(spliced, most)]
 
 
 def _normalised(counts: Counts, columns: np.ndarray, typical: np.ndarray) -> Normalised:

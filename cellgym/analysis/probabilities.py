@@ -8,7 +8,7 @@ STAGES = 40  # of pseudotime
 LOOK_AHEAD = 2  # stages
 REFERENCES = 500  # later cells, for each stage
 BANDWIDTH = 0.25  # of the squared distance to the fifth neighbour
-PICTURE = 0.15  # the landscape's say, at each stage
+PICTURE = 0.25  # the landscape's weight in a geometric mean, at each stage
 CHUNK = 2000
 
 
@@ -62,7 +62,8 @@ def _follow_later_cells(fate: np.ndarray, landscape: Landscape, free: np.ndarray
             closeness = (distance.min(axis=1, keepdims=True) - distance) / (BANDWIDTH * scale)
             weights = np.exp(np.maximum(closeness, -30))
             inherited = weights @ fate[later] / weights.sum(axis=1, keepdims=True)
-            found.append(trust * inherited + (1 - trust) * fate[part])
+            pooled = (inherited + 1e-9) ** trust * fate[part] ** (1 - trust)
+            found.append(pooled / pooled.sum(axis=1, keepdims=True))
         sharpened = np.vstack(found)
         sharpened *= fate[moving].sum(axis=0) / (sharpened.sum(axis=0) + 1e-30)
         fate[moving] = sharpened / sharpened.sum(axis=1, keepdims=True)

@@ -48,20 +48,23 @@ def binned(time: np.ndarray, values: np.ndarray, weights: np.ndarray, bins: int)
 
 def matched_z(values: np.ndarray, expression: np.ndarray) -> np.ndarray:
     """Return each gene's robust z-score among the genes nearest to it in mean expression."""
-    matched = _matched(values, expression)
-    centre = np.median(matched, axis=1)
-    spread = 1.4826 * np.median(np.abs(matched - centre[:, None]), axis=1)
+    groups, own = _matched(values, expression)
+    centre = np.median(groups, axis=1)
+    spread = 1.4826 * np.median(np.abs(groups - centre[:, None]), axis=1)
     # Genes that are hardly detected all score near zero, and a trifle would stand out among them.
-    return (values - centre) / np.maximum(spread, np.median(spread) + 1e-9)
+    return (values - centre[own]) / np.maximum(spread[own], np.median(spread) + 1e-9)
 
 
 def matched_p(values: np.ndarray, expression: np.ndarray) -> np.ndarray:
     """Return the share of those genes, itself included, that reach each gene's value."""
-    return (_matched(values, expression) >= values[:, None]).mean(axis=1)
+    groups, own = _matched(values, expression)
+    return (groups[own] >= values[:, None]).mean(axis=1)
 
 
-def _matched(values: np.ndarray, expression: np.ndarray) -> np.ndarray:
+def _matched(values: np.ndarray, expression: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return overlapping groups of values, and each gene's group. Ten genes in a row share one."""
     order = np.lexsort([values, expression.astype(np.float32)])
     width = min(MATCHED_GENES, len(order))
-    first = np.clip(np.argsort(order) - width // 2, 0, len(order) - width)
-    return sliding_window_view(values[order], width)[first]
+    first = np.clip(np.argsort(order) // 10 * 10 + 5 - width // 2, 0, len(order) - width)
+    starts, own = np.unique(first, return_inverse=True)
+    return sliding_window_view(values[order], width)[starts], own

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy import sparse
 from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
+from cellgym.data.dispersion import most_dispersed
 from cellgym.data.expression import Matrix
 from cellgym.data.matrices import dense
 from cellgym.data.sampling import shuffled
@@ -96,7 +96,4 @@ def _variable_genes(sample: sparse.csr_matrix, matrix: Matrix, count: int) -> np
         raise InputError(f"No gene of {matrix.name} varies, so there is nothing to map.")
     if len(columns) <= count or matrix.kind == "scaled":
         return columns
-    from scanpy.preprocessing import highly_variable_genes
-
-    found = highly_variable_genes(AnnData(sample[:, columns]), n_top_genes=count, inplace=False)
-    return columns[found["highly_variable"].to_numpy()]
+    return columns[most_dispersed(sample[:, columns].expm1(), count)]

@@ -1,29 +1,23 @@
-"""Fate maps and environments against scRL, and how well decisions predict real fates."""
+"""Fate maps and environments against scRL."""
 
 import sys
 from functools import partial
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from scipy.stats import bootstrap, pearsonr
 
 import cellgym
 from benchmarks.harness import CELLGYM, Harness, in_new_process, print_table, ratio, seconds
-from benchmarks.tissues import TISSUES, scrl_times
+from benchmarks.tissues import LARRY, TISSUES, scrl_times
 from cellgym.bench.run import Run, perform
 from cellgym.bench.summary import run_table
 from cellgym.env import make_task
-from cellgym.messages import silenced
-
-LARRY = {"root": "root", "lineages": ["Neutrophil", "Monocyte"]}
 
 
 def measure(harness: Harness) -> None:
-    with silenced():
-        maps_and_training(harness)
-        stepping(harness)
-        larry(harness)
+    maps_and_training(harness)
+    stepping(harness)
+    larry(harness)
 
 
 def maps_and_training(harness: Harness) -> None:
@@ -39,6 +33,12 @@ def maps_and_training(harness: Harness) -> None:
         ),
         "the same as `cellgym run`": (seconds(partial(in_new_process, *command)), theirs),
     }
+    paul15, one = harness.read("paul15"), scrl_times(harness, "paul15")["ActorCritic"][0]
+    many = {"root": TISSUES["paul15"].root, "genes": paul15.var_names[:2000]}
+    jobs["both maps of 2,000 genes, paul15; scRL makes one map"] = (
+        seconds(partial(cellgym.fate, paul15, **many), 3),
+        one,
+    )
     for name, tissue in TISSUES.items():
         target = next(iter(tissue.lineages.values()))
         task = make_task(harness.path(name), root=tissue.root, target=target, revisit="allow")
@@ -75,21 +75,6 @@ def larry(harness: Harness) -> None:
     peak = in_new_process(sys.executable, "-c", script)[1]
     title = f"`cellgym.fate` on larry (peak memory of the whole process: {peak:.2f} GB)"
     print_table(title, ["Cells", "Seconds", "Microseconds a cell"], rows)
-
-    scored = part[part.obs["early"] & part.obs["clonal_neu_vs_mo"].notna()]
-    predictions = {"decision intensity": scored.obsm["cellgym_decision"] @ [1, -1]}
-    predictions |= dict(scored.obs.filter(like="pred_").items())
-    rows = []
-    for name, prediction in predictions.items():
-        pair = np.asarray(prediction), scored.obs["clonal_neu_vs_mo"].to_numpy()
-        low, high = bootstrap(pair, _correlation, paired=True, rng=0).confidence_interval
-        rows.append([name, f"{_correlation(*pair):.2f}", f"{low:.2f} to {high:.2f}"])
-    header = ["Prediction", "Pearson r", "95% bootstrap interval"]
-    print_table(f"Clonal fate of {scored.n_obs} early cells", header, rows)
-
-
-def _correlation(x: np.ndarray, y: np.ndarray, axis: int = -1) -> Any:
-    return pearsonr(x, y, axis=axis).statistic
 
 
 def _single_rate(env: gym.Env, steps: int = 200_000) -> float:

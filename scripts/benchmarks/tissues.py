@@ -1,11 +1,13 @@
-"""The real data sets, and scRL's times on them."""
+"""The real data sets, and what the peers make of them."""
 
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from anndata import AnnData
 
 from benchmarks.harness import Harness
+from cellgym import simulate
 from cellgym.data.cells import Cells
 
 
@@ -28,6 +30,33 @@ TISSUES = {
     ),
     "pancreas": Tissue("Ductal", {"Beta": ["Beta"]}, "Gcg"),
 }
+LARRY: dict[str, Any] = {"root": "root", "lineages": ["Neutrophil", "Monocyte"]}
+
+
+def peer_fates(
+    harness: Harness,
+    name: str,
+    method: str,
+    jobs: list[tuple[AnnData, dict[str, list[str]], np.ndarray]],
+) -> list[dict[str, Any]]:
+    """Run a peer on each tissue, with its lineages and a lateness that picks the end cells."""
+    small = simulate(1500, seed=1)
+    leaves = {leaf: [leaf] for leaf in small.obs["true_lineage"].cat.categories}
+    files = []
+    for adata, lineages, lateness in [(small, leaves, small.obs["true_time"].to_numpy()), *jobs]:
+        cells, lineage = Cells(adata), np.full(adata.n_obs, -1)
+        for k, labels in enumerate(lineages.values()):
+            lineage[cells.in_clusters(labels)] = k
+        files.append(harness.out / f"{name}-{len(files)}.npz")
+        np.savez(
+            files[-1],
+            latent=cells.latent,
+            early=lateness.argmin(),
+            lineage=lineage,
+            lateness=lateness,
+        )
+    job = {"method": method, "warm_up": files[0], "files": files[1:]}
+    return harness.peer("run_fates.py", name, job)["results"]
 
 
 def scrl_times(harness: Harness, name: str) -> dict[str, Any]:
