@@ -40,7 +40,8 @@ def peer_fates(
     jobs: list[tuple[AnnData, dict[str, list[str]], np.ndarray]],
 ) -> list[dict[str, Any]]:
     """Run a peer on each tissue, with its lineages and a lateness that picks the end cells."""
-    small = simulate(1500, seed=1)
+    # From 8,192 cells on, scanpy finds neighbours by another method, which must compile too.
+    small = simulate(min(9000, jobs[0][0].n_obs), seed=1)
     leaves = {leaf: [leaf] for leaf in small.obs["true_lineage"].cat.categories}
     files = []
     for adata, lineages, lateness in [(small, leaves, small.obs["true_time"].to_numpy()), *jobs]:
