@@ -1,6 +1,5 @@
 """Tabular Q-learning (Eq 43–46) with the vocabulary of a Stable-Baselines3 model."""
 
-import json
 import time
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -24,7 +23,7 @@ from cellgym.agents.exploration import (
 from cellgym.agents.q_learning import play_and_learn, update
 from cellgym.agents.rollouts import Steps
 from cellgym.agents.unwrapping import bare_task
-from cellgym.data.files import read_arrays
+from cellgym.data.files import read_arrays, write_arrays
 from cellgym.env.task import Task
 from cellgym.messages import InputError, require_choice
 
@@ -246,8 +245,11 @@ class TabularQ(Agent):
         if isinstance(path, str | Path):  # SB3's CheckpointCallback names every file .zip
             names = (f"{path}{suffix}" for suffix in ("", cls.suffix, ".zip"))
             path = next((name for name in names if Path(name).is_file()), path)
-        header, saved = read_arrays(path, "TabularQ", FORMAT, lambda *parts: parts)
 
+        def complete(header: dict, saved: dict) -> tuple[dict, dict]:
+            return header, {name: saved[name] for name in ("q", "known", "row", "learning_rates")}
+
+        header, saved = read_arrays(path, "TabularQ", FORMAT, complete)
         changes.pop("device", None)
         rates = saved["learning_rates"]
         rate = float(rates[0]) if np.ptp(rates) == 0 else _SampledSchedule(rates)
@@ -279,14 +281,9 @@ class TabularQ(Agent):
             "running_value": self.running_value,
         }
         states = self.states or States(np.empty(0), np.empty(0))
-        np.savez_compressed(
-            file,
-            header=json.dumps(header, default=lambda v: v.item() if hasattr(v, "item") else str(v)),
-            q=self.q,
-            known=np.array(states.known),
-            row=np.array(states.row, dtype=int),
-            learning_rates=[self.lr_schedule(left) for left in _SampledSchedule.POINTS],
-        )
+        rates = [self.lr_schedule(left) for left in _SampledSchedule.POINTS]
+        arrays = {"known": np.array(states.known), "row": np.array(states.row, dtype=int)}
+        write_arrays(file, header, arrays | {"q": self.q, "learning_rates": rates})
 
     @property
     def _rate(self) -> float:

@@ -10,13 +10,15 @@ from cellgym.messages import InputError
 if TYPE_CHECKING:
     from cellgym import pl, pp, tl
     from cellgym.analysis.fate import fate
+    from cellgym.data.reading import read
     from cellgym.data.simulator import simulate
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "fate", "pl", "pp", "simulate", "tl"]
+__all__ = ["InputError", "fate", "pl", "pp", "read", "simulate", "tl"]
 __getattr__ = lazy_exports(
     __name__,
     fate="cellgym.analysis.fate",
+    read="cellgym.data.reading",
     simulate="cellgym.data.simulator",
     pp="cellgym.pp",
     tl="cellgym.tl",

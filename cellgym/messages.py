@@ -28,16 +28,16 @@ def silenced() -> Iterator[None]:
         _logger.disabled = was
 
 
-def listing(values: Iterable[object]) -> str:
+def listing(values: Iterable[object], most: int = LISTED) -> str:
     """Quote values for a message, cutting a long list short."""
     quoted = [repr(str(value)) for value in values]
-    more = f" and {len(quoted) - LISTED} more" if len(quoted) > LISTED else ""
-    return ", ".join(quoted[:LISTED]) + more if quoted else "none"
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more if quoted else "none"
 
 
 def unknown(what: str, value: object, valid: Iterable[object]) -> InputError:
     """Build the error for a wrong name: it lists the valid ones, or the closest of many."""
-    names = [str(name) for name in valid]
+    names = [str(name) for name in valid if name is not None]
     if len(names) > LISTED:
         spelling = {name.casefold(): name for name in names}
         close = get_close_matches(str(value).casefold(), spelling, n=5, cutoff=0.5)

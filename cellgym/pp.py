@@ -2,8 +2,9 @@
 
 from anndata import AnnData
 
-from cellgym.data.cells import SPACES, Cells
+from cellgym.data.cells import Cells
 from cellgym.data.fields import put_fields
+from cellgym.data.keys import SPACES
 from cellgym.messages import require_choice, require_range
 
 
@@ -14,6 +15,8 @@ def latent(
     *,
     n_genes: int = 2000,
     batch_key: str | None = None,
+    layer: str | None = None,
+    kind: str | None = None,
     key_added: str | None = None,
     seed: int = 0,
 ) -> None:
@@ -29,7 +32,7 @@ def latent(
     require_choice("method", method, SPACES)
     require_range("n_genes", n_genes, 2, whole=True)
     wanted = f"{method}:{SPACES[method] if n_components is None else n_components}"
-    cells = Cells(adata, latent=wanted, batch_key=batch_key, seed=seed)
+    cells = Cells(adata, latent=wanted, batch_key=batch_key, layer=layer, kind=kind, seed=seed)
     cells.keys["latent"] = cells.space(wanted, n_genes=n_genes)
     values = cells.latent
     put_fields(adata, obsm={key_added or str(cells.keys["latent"]): values})

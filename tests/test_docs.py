@@ -30,7 +30,7 @@ def test_the_examples_run(page, command, tmp_path, monkeypatch, capsys, private_
             continue
         for line in text.replace("\\\n", " ").splitlines():
             if line.startswith("cellgym "):
-                assert "Wrote" in command(*shlex.split(line, comments=True)[1:])
+                assert re.search("Wrote|Next", command(*shlex.split(line, comments=True)[1:]))
 
     scores = [float(score) for score in re.findall(r"^score (\S+)", printed, re.MULTILINE)]
     if page.name == "own-agent.md":

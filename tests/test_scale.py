@@ -9,7 +9,8 @@ from scipy.stats import pearsonr, spearmanr
 from cellgym import fate
 from cellgym.data import stored
 from cellgym.data.cells import Cells
-from cellgym.data.files import read, write_h5ad
+from cellgym.data.files import write_h5ad
+from cellgym.data.reading import read
 from cellgym.velocity import VeloVAE, fitting, results
 
 

@@ -310,3 +310,49 @@ def test_repeated_cell_names_do_not_swell_the_held_out():
     adata = chain()
     adata.obs_names = [f"cell{i % 200}" for i in range(600)]
     assert quick(adata).obs["velovae_held_out"].sum() == 180
+
+
+def test_the_order_of_cells_and_genes_does_not_matter():
+    rng, expected = np.random.default_rng(0), trained().annotate()
+    found = quick(chain()[rng.permutation(600), rng.permutation(90)].copy())
+    found = found[expected.obs_names, expected.var_names]
+    np.testing.assert_allclose(found.obs["velovae_time"], expected.obs["velovae_time"], atol=1e-3)
+    for name in ("velocity", "velovae_velocity_std"):
+        np.testing.assert_allclose(found.layers[name], expected.layers[name], atol=1e-2)
+
+
+def test_a_logged_layer_is_not_logged_twice():
+    adata = chain()
+    adata.layers["spliced"] = adata.layers["spliced"].log1p()
+    expected = trained().annotate().layers["velocity"]
+    np.testing.assert_allclose(quick(adata).layers["velocity"], expected, atol=0.05)
+
+
+def test_ambiguous_counts_can_be_reassigned_for_nuclei():
+    adata = chain()
+    nascent = adata.layers.pop("unspliced").toarray()
+    adata.layers["mature"] = adata.layers.pop("spliced")
+    adata.layers["ambiguous"], adata.layers["nascent"] = nascent // 2, nascent - nascent // 2
+    found = quick(adata, ambiguous="unspliced").layers["velocity"]
+    np.testing.assert_array_equal(found, trained().annotate().layers["velocity"])
+
+
+def test_with_no_usable_gene_the_filter_is_named():
+    adata = chain(100)
+    adata.layers["unspliced"] = np.ones(adata.shape)
+    with pytest.raises(InputError, match=r"Only 0 of 90 genes vary.*in 10 cells"):
+        quick(adata)
+
+
+def test_a_root_against_the_capture_times_is_reported():
+    adata = chain()
+    adata.obs["day"] = -(adata.obs["true_time"] // 6)
+    with pytest.warns(UserWarning, match=r"against the capture times \(r = -0\.\d+\)"):
+        VeloVAE(adata, root="Early", capture_time="day").train(4)
+
+
+def test_the_stated_uncertainty_covers_most_true_velocities():
+    adata = VeloVAE(chain()).train().annotate()
+    pace = np.polyfit(adata.obs["true_time"], adata.obs["velovae_time"], 1)[0]
+    error = np.abs(adata.layers["velocity"] - adata.layers["true_velocity"] / pace)
+    assert 0.8 < (error < 1.96 * adata.layers["velovae_velocity_std"]).mean() < 0.995

@@ -9,8 +9,9 @@ import torch
 from anndata import AnnData
 from torch import Tensor, nn
 
-from cellgym.data.cells import VELOCITY_TIME, Cells
+from cellgym.data.cells import Cells
 from cellgym.data.fields import put_fields
+from cellgym.data.keys import VELOCITY_TIME
 from cellgym.messages import InputError
 from cellgym.velocity.fitted import BLOCK_ENTRIES
 from cellgym.velocity.kinetics import Propagator, rna_velocity

@@ -1,7 +1,6 @@
 """A trained model: what it says about any cells, and its file."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from functools import partial
@@ -14,17 +13,17 @@ import torch
 from anndata import AnnData
 from torch import Tensor
 
-from cellgym.data.files import read_arrays, staged
+from cellgym.data.files import read_arrays, write_arrays
 from cellgym.data.neighbours import Neighbours
 from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Layers
 from cellgym.velocity.networks import FASTEST, SLOWEST, Network, Posterior, Prediction
 from cellgym.velocity.ordering import Direction
 from cellgym.velocity.preprocessing import Preprocessing, distinct, neighbours_among
+from cellgym.velocity.record import FORMAT
 from cellgym.velocity.relatives import Relatives
 from cellgym.velocity.settings import Settings
 
-FORMAT = 1
 DRAWS = 8  # behind a velocity's uncertainty
 BLOCK_ENTRIES = 400_000  # keeps the arithmetic within the processor's cache
 
@@ -49,9 +48,8 @@ class Fitted:
     @property
     def digest(self) -> str:
         """Tells this fit's results from any other's."""
-        return hashlib.sha256(self.network.activity.detach().cpu().numpy().tobytes()).hexdigest()[
-            :16
-        ]
+        activity = self.network.activity.detach().cpu().numpy()
+        return hashlib.sha256(activity.tobytes()).hexdigest()[:16]
 
     def columns_in(self, adata: AnnData) -> np.ndarray:
         """Find the model's genes. Repeated names match in their order."""
@@ -70,7 +68,7 @@ class Fitted:
                 "so each cell's size is estimated from the fitted genes alone."
             )
         usable, components, neighbours, posteriors = [], [], [], []
-        for _, counts in Layers(adata).blocks():
+        for _, counts in Layers(adata, self.settings.ambiguous).blocks():
             normalised = preprocessing.normalise(counts, columns)
             usable.append((normalised.sizes > 0).all(axis=0))
             components.append(preprocessing.components(normalised))
@@ -97,6 +95,8 @@ class Fitted:
         )
         known, levels = net.prototypes(net.known_state), net.log_levels.exp()
         u_scale, s_scale = net.gene_scale
+        # Draws show only the posterior's spread. What the fit misses of u and s is an error too.
+        misfit = ((net.rates()[1:] * net.noise).square().sum(dim=0)) * s_scale.square()
         everyone = Relatives.of(net, posterior.time, posterior.state).rows
 
         def predict(block: slice, generator: torch.Generator | None) -> Prediction:
@@ -119,7 +119,7 @@ class Fitted:
                 squares += drawn.sub_(velocity).square_()
             results: dict[str, Tensor] = {
                 "velocity": velocity,
-                "velovae_velocity_std": (squares / DRAWS).sqrt(),
+                "velovae_velocity_std": (squares / DRAWS + misfit).sqrt(),
                 "velovae_unspliced": mean.unspliced * u_scale,
                 "velovae_spliced": mean.spliced * s_scale,
                 "velovae_transcription": mean.transcription * s_scale,
@@ -148,10 +148,7 @@ class Fitted:
         header["direction"] = asdict(self.direction)
         arrays = {f"network.{k}": v.cpu().numpy() for k, v in self.network.state_dict().items()}
         arrays |= vars(self.preprocessing) | {"features": self.features, "held_out": self.held_out}
-        with staged(path.parent) as folder, (folder / path.name).open("wb") as file:
-            np.savez(
-                file, header=json.dumps(header, default=lambda number: number.item()), **arrays
-            )
+        write_arrays(path, header, arrays)
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> Self:

@@ -11,7 +11,8 @@ import torch
 from anndata import AnnData
 
 from cellgym.data.capture import capture_times
-from cellgym.data.cells import Cells, Data, Names, as_names, open_data
+from cellgym.data.cells import Cells, Data, open_data
+from cellgym.data.keys import Names, as_names
 from cellgym.messages import InputError, require_choice, require_range
 from cellgym.velocity import results
 from cellgym.velocity.counts import Layers, Sample
@@ -54,7 +55,7 @@ class VeloVAE:
             require_choice("setting", name, [field.name for field in fields(Settings)])
         self.settings, self.device = Settings(**settings), _device(device)
         self.adata = open_data(data)
-        Layers(self.adata)
+        Layers(self.adata, self.settings.ambiguous)
         cells = Cells(self.adata, cluster_key=cluster_key)
         self._evidence: dict[str, Any] = {
             "root": as_names(root),
@@ -77,8 +78,8 @@ class VeloVAE:
 
     def sample(self) -> Sample:
         """Read the cells that training and moments use: all, unless there are very many."""
-        wanted = [root[:30] for root in self._roots(missing_ok=True)]
-        return Layers(self.adata).sample(self.settings.max_cells, wanted)
+        layers = Layers(self.adata, self.settings.ambiguous)
+        return layers.sample(self.settings.max_cells, self._roots(missing_ok=True), each=30)
 
     def train(
         self,

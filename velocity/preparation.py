@@ -52,6 +52,7 @@ def prepare(
     capture = None if capture is None else capture[rows]
 
     columns = choose_genes(counts, settings.n_genes)
+    columns = columns[np.argsort(genes[columns], kind="stable")]  # whatever the file's order
     preprocessing, (values, sizes) = Preprocessing.fit(counts, columns, genes)
     reference = preprocessing.reference
     neighbours = neighbours_among(reference, reference)

@@ -11,12 +11,16 @@ from scipy import sparse
 from cellgym import __version__
 from cellgym.data.expression import Expression
 from cellgym.data.fields import by_slot, drop_fields, put_fields
+from cellgym.data.keys import VELOCITY_TIME
 from cellgym.data.matrices import sparse_rows
 from cellgym.data.neighbours import Neighbours
+from cellgym.data.sampling import shuffled
 from cellgym.messages import InputError, listing, notice
 from cellgym.velocity.counts import Sample
-from cellgym.velocity.fitted import FORMAT, Encoded, Fitted
+from cellgym.velocity.fitted import Encoded, Fitted
+from cellgym.velocity.networks import Posterior
 from cellgym.velocity.preprocessing import distinct, neighbours_among
+from cellgym.velocity.record import FORMAT
 
 MOST_ENTRIES = 45_000_000  # cells × genes in a layer, unless more genes are asked for
 SAMPLED_ENTRIES = 15_000_000  # what is written instead
@@ -51,7 +55,7 @@ def fitted_genes(fitted: Fitted, adata: AnnData, names: list[str]) -> np.ndarray
 
 
 def predict(adata: AnnData, fitted: Fitted, shown: np.ndarray) -> AnnData:
-    cells, layers = _results(fitted.encode(adata), fitted, shown)
+    cells, layers = _results(adata, fitted.encode(adata), fitted, shown)
     slots = by_slot(cells)
     obs = adata.obs.assign(**slots["obs"])
     return AnnData(obs=obs, var=fitted.gene_table().iloc[shown], obsm=slots["obsm"], layers=layers)
@@ -67,7 +71,7 @@ def moments_of(adata: AnnData, sample: Sample, fitted: Fitted) -> np.ndarray:
 
 def annotate(adata: AnnData, sample: Sample, fitted: Fitted, shown: np.ndarray) -> None:
     encoded, columns = fitted.encode(adata), fitted.columns_in(adata)
-    cells, layers = _results(encoded, fitted, shown)
+    cells, layers = _results(adata, encoded, fitted, shown)
     cells["velovae_held_out"] = distinct(adata.obs_names).isin(fitted.held_out)
 
     # Moments and the graph are among these cells, which need not be the model's.
@@ -105,7 +109,7 @@ def annotate(adata: AnnData, sample: Sample, fitted: Fitted, shown: np.ndarray) 
 
 
 def _results(
-    encoded: Encoded, fitted: Fitted, shown: np.ndarray
+    adata: AnnData, encoded: Encoded, fitted: Fitted, shown: np.ndarray
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the values of cells, and those of cells × the model's genes."""
     usable, results = encoded.usable, {}
@@ -113,15 +117,19 @@ def _results(
         notice(f"{(~usable).sum():,} cells lack spliced or unspliced counts, and are not fitted.")
     for name, values in encoded.posterior._asdict().items():
         results[f"velovae_{name}"] = values.cpu().numpy().copy()
-    results["velovae_size"] = encoded.neighbours.mean(fitted.preprocessing.reference_sizes)[
-        :, 0
-    ].copy()
+    sizes = encoded.neighbours.mean(fitted.preprocessing.reference_sizes)
+    results["velovae_size"] = sizes[:, 0].copy()
     cell_fields = [*results, "velovae_confidence"]
-    for block, decoded in fitted.decode(encoded.posterior, shown):
+    order = shuffled(
+        adata.obs_names
+    )  # so that a cell gets the same random draws wherever it stands
+    for block, decoded in fitted.decode(
+        Posterior(*(part[order] for part in encoded.posterior)), shown
+    ):
         for name, values in decoded.items():
             if name not in results:
                 results[name] = np.empty((len(usable), *values.shape[1:]), dtype=np.float32)
-            results[name][block] = values
+            results[name][order[block]] = values
     # Normalising hides a rise or fall that most genes share, but a rate must show it.
     results["velovae_transcription"] *= results["velovae_size"][:, None]
     for name, values in results.items():
@@ -159,6 +167,14 @@ def _graph(neighbours: Neighbours, usable: np.ndarray) -> dict[str, sparse.csr_m
 
 def _drop_stale(adata: AnnData, var_fields: set[str]) -> None:
     """Remove what was derived from an earlier velocity, which scVelo would silently reuse."""
+    maps = adata.uns.get("cellgym", {})
+    uses = [maps.get(key) for key in ("time_key", "root_from", "lineages_from")]
+    if maps.get("velocity_weight") or {VELOCITY_TIME, "transitions"} & {*uses}:
+        own = {
+            slot: [key for key in getattr(adata, slot) if str(key).startswith("cellgym_")]
+            for slot in ("obs", "obsm")
+        }
+        drop_fields(adata, "an earlier velocity", **own, uns=["cellgym"])
     drop_fields(
         adata,
         "an earlier velocity",

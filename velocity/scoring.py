@@ -7,8 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 from cellgym.data.capture import capture_times
-from cellgym.data.cells import VELOCITY_TIME, Cells
+from cellgym.data.cells import Cells
 from cellgym.data.flow import embedded_velocity
+from cellgym.data.keys import VELOCITY_TIME
 from cellgym.data.matrices import dense
 from cellgym.messages import InputError
 from cellgym.velocity import metrics
@@ -81,7 +82,9 @@ def _fit_scores(adata: AnnData, rows: np.ndarray) -> dict[str, float]:
             [_layer(adata, f"velovae_{x}", part) for x in ("unspliced", "spliced")]
         )
         if adata.uns["velovae"]["likelihood"] == "poisson":
-            counts = Layers(adata).sample(0, [part]).counts
+            ambiguous = adata.uns["velovae"].get("ambiguous", "auto")
+            sampled, counts = Layers(adata, ambiguous).sample(0, [part])
+            counts = counts.of_cells(pd.Index(sampled).get_indexer(part))
             sizes = counts.totals / adata.uns["velovae"]["typical_totals"][:, None]
             raw = np.stack([x[:, adata.var["velocity_genes"].to_numpy()].toarray() for x in counts])
             means = predicted * sizes[..., None]

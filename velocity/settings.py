@@ -18,6 +18,8 @@ class Settings:
         n_states: the dimensions of a cell's state.
         max_cells: the most cells to train on. The encoder then serves all the others.
         held_out: the share of those that only decides when to stop.
+        ambiguous: whether ambiguous counts are "spliced", "unspliced" (for nuclei) or "ignored".
+            By default they join the layer "mature", but not the layer "spliced".
         seed: for the held-out cells, the batches, the encoder's weights and every draw.
     """
 
@@ -29,10 +31,12 @@ class Settings:
     n_states: int = 16
     max_cells: int = 20_000
     held_out: float = 0.3
+    ambiguous: Literal["auto", "spliced", "unspliced", "ignored"] = "auto"
     seed: int = 0
 
     def __post_init__(self) -> None:
         require_choice("likelihood", self.likelihood, ["gaussian", "poisson"])
+        require_choice("ambiguous", self.ambiguous, ["auto", "spliced", "unspliced", "ignored"])
         require_choice("full_vb", self.full_vb, [False, True])
         require_range("rate_prior_weight", self.rate_prior_weight, 0)
         require_range("continuity", self.continuity, 0)

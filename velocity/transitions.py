@@ -10,9 +10,11 @@ import pandas as pd
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
-from cellgym.data.cells import VELOCITY_TIME, Cells, Data, as_names
+from cellgym.data.cells import Cells, Data
+from cellgym.data.keys import VELOCITY_TIME, as_names
 from cellgym.data.neighbours import nearest
 from cellgym.messages import InputError, listing, notice
+from cellgym.velocity.record import velocity_record
 
 Edges: TypeAlias = Iterable[tuple[str, str]]
 
@@ -50,14 +52,14 @@ def transition_graph(
         raise InputError("Transitions need cell types; name their column (--clusters).")
     fixed, forbidden = edges_among(cells, fixed), edges_among(cells, forbidden)
     time, labels = cells.numbers(VELOCITY_TIME), cells.clusters
-    rows = np.flatnonzero(np.isfinite(time) & (labels.codes >= 0))
+    rows = cells.order[(np.isfinite(time) & (labels.codes >= 0))[cells.order]]
     labels = labels[rows].remove_unused_categories()
     if len(labels.categories) > MOST_TYPES:
         raise InputError(f"Transitions take at most {MOST_TYPES} cell types.")
     if absent := {name for edge in fixed for name in edge} - set(labels.categories):
         raise InputError(f"No cell of {listing(absent)} is fitted, so it can have no edge.")
     # Every type keeps some cells, however rare.
-    rank = pd.Series(np.random.default_rng(0).random(len(rows))).groupby(labels.codes).rank()
+    rank = pd.Series(range(len(rows))).groupby(labels.codes).rank()
     kept = rank <= np.maximum(50, np.bincount(labels.codes) * MOST_CELLS / len(rows))[labels.codes]
     rows, labels = rows[kept], labels[kept.to_numpy()]
     time, state = time[rows], np.asarray(cells.adata.obsm["velovae_state"])[rows]
@@ -85,7 +87,7 @@ def transition_graph(
 
 def known_transitions(cells: Cells) -> pd.DataFrame:
     """Return the transitions stored for these very labels, or else work them out."""
-    record = cells.adata.uns.get("velovae", {})
+    record = velocity_record(cells.adata)
     if "transitions" in record:
         if record["transitions_labels"] == digest_of_labels(cells):
             return record["transitions"]
@@ -100,7 +102,7 @@ def digest_of_labels(cells: Cells) -> str:
 
 def recorded_roots(cells: Cells) -> list[str]:
     """Return the root clusters that velocity was given, if they still come early."""
-    record = cells.adata.uns.get("velovae", {})
+    record = velocity_record(cells.adata)
     if record.get("cluster_key") != cells.keys["cluster_key"]:
         return []
     time = pd.Series(cells.numbers(VELOCITY_TIME))

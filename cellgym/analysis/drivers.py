@@ -59,10 +59,10 @@ def rank_genes(
     logged: sparse.csr_matrix,
     decision: np.ndarray,
     points: pd.DataFrame,
-    genes: Matrix,
+    matrix: Matrix,
 ) -> pd.DataFrame:
-    """Rank ``genes``. ``logged`` and ``decision`` hold their expression and the lineages' maps."""
-    labels, dynamic, time = genes.labels, _velocity_genes(genes.var), study.time[study.rows]
+    """Rank the genes of ``matrix``, given their expression and the lineages' maps in the rows."""
+    labels, dynamic, time = matrix.genes.labels, _velocity_genes(matrix.var), study.time[study.rows]
     mean, squared = np.ravel(logged.mean(axis=0, dtype=float)), logged.power(2)
     tables, places = [], points.set_index("lineage")[["x", "y"]]
     for k, name in enumerate(study.lineages):

@@ -11,25 +11,15 @@ from cellgym.analysis.distortion import distortion
 from cellgym.analysis.drivers import drivers
 from cellgym.analysis.markers import agreement, has_counts, markers
 from cellgym.analysis.metrics import metrics
-from cellgym.analysis.record import table_of
+from cellgym.analysis.record import TABLES, table_of
 from cellgym.analysis.stability import stability
 from cellgym.analysis.study import Study
 from cellgym.analysis.trajectories import trajectories
 from cellgym.analysis.trends import trends, weighted_pseudotime
-from cellgym.data.cells import Names, as_names
+from cellgym.data.keys import Names, as_names
 from cellgym.messages import InputError
 
 DRIVERS_FOLLOWED = 5  # of each lineage, in trends and along trajectories
-TABLES = [
-    "decision_points",
-    "commitment",
-    "drivers",
-    "markers",
-    "agreement",
-    "trends",
-    "weighted_pseudotime",
-]
-TABLES += ["trajectories", "conditions", "condition_trends", "stability", "distortion", "metrics"]
 
 
 def analyse(
@@ -57,7 +47,7 @@ def analyse(
     if study.lineages:
         decision_points(study)
         if study.cells.expression.matrices:
-            ranked, labels = drivers(study), study.cells.expression.best().labels
+            ranked, labels = drivers(study), study.cells.expression.best().genes.labels
             best = ranked["gene"][ranked["rank"] <= DRIVERS_FOLLOWED]
             genes = as_names([*genes, *best[~best.isin(labels[labels.duplicated()])]])
         if has_counts(study):

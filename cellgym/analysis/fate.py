@@ -13,12 +13,15 @@ from cellgym import __version__
 from cellgym.analysis.record import FORMAT_VERSION, digest, lineages_of, record_of, storable
 from cellgym.analysis.study import Study
 from cellgym.analysis.valuation import Valuation
-from cellgym.data.cells import Cells, Data, Names, as_names, open_data
+from cellgym.data.cells import Cells, Data, open_data
 from cellgym.data.fields import by_slot, drop_fields, put_fields
+from cellgym.data.keys import Names, as_names
+from cellgym.data.limits import require_within
 from cellgym.env.observations import Observation
 from cellgym.env.options import task_for
 from cellgym.env.rewards import MODES, Mode
 from cellgym.landscape import Landscape, flux
+from cellgym.landscape.landscape import GRID_SIZES
 from cellgym.landscape.roots import Root, choose_root
 from cellgym.messages import InputError, listing, notice, require_range
 
@@ -34,6 +37,8 @@ def fate(
     embedding: str | None = None,
     latent: str | None = None,
     batch_key: str | None = None,
+    layer: str | None = None,
+    kind: str | None = None,
     time_key: str | None = None,
     capture_time: str | None = None,
     root_marker: str | None = None,
@@ -78,8 +83,12 @@ def fate(
     require_range("velocity_weight", velocity_weight, 0, 1)
     adata = open_data(data)
     keys = {"cluster_key": cluster_key, "embedding": embedding, "latent": latent}
-    cells = Cells(adata, **keys, batch_key=batch_key, seed=seed)
+    cells = Cells(adata, **keys, batch_key=batch_key, layer=layer, kind=kind, seed=seed)
     members, gene_names, score_names = _members(lineages), as_names(genes), as_names(scores)
+    require_range("grid", grid, *GRID_SIZES, whole=True)
+    count = len(members) + len(gene_names) + len(score_names)
+    require_within({"lineages": len(members), "targets": count})
+    require_within({"cells × targets": adata.n_obs * count, "grid² × targets": grid**2 * count})
     cells.check_names([label for labels in members.values() for label in labels], gene_names)
     valuation = Valuation(agent, steps, seed, observation)
     if latent or batch_key:
@@ -102,11 +111,17 @@ def fate(
     fields = {f"cellgym_{m}": study.intensities(_values(study, m, valuation)) for m in MODES}
     fields |= {"cellgym_pseudotime": study.time, **study.fate_fields}
     pairs = [(name, label) for name, labels in members.items() for label in labels]
-    settings = cells.keys | landscape.settings | rewards | {"batch_key": batch_key, "seed": seed}
+    settings = (
+        cells.keys
+        | cells.expression.settings
+        | landscape.settings
+        | rewards
+        | {"batch_key": batch_key, "seed": seed}
+    )
     record = {
         "format_version": FORMAT_VERSION,
         "version": __version__,
-        "digest": digest(cells),
+        "digest": digest(cells, time_key),
         "targets": np.array(study.targets, dtype=object),
         "lineages": storable(pd.DataFrame(pairs, columns=["lineage", "cluster"])),
         "lineages_from": lineages_from,
@@ -115,6 +130,8 @@ def fate(
         "root_evidence": start.evidence,
         "root_from": start.source,
         **{key: "" if value is None else value for key, value in settings.items()},
+        "embedding_columns": np.array(cells.embedding_columns),
+        "matrices": np.array(cells.expression.judged, dtype=str),
         "agent": valuation.name,
         "steps": valuation.steps or 0,
         "gamma": landscape.gamma,

@@ -69,7 +69,7 @@ def _markers(study: Study, n_genes: int) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "lineage": lineage,
-            "gene": matrix.labels[column],
+            "gene": matrix.genes.labels[column],
             "log2_fold_change": np.log2(high / low)[column, lineage],
             "detected_inside": inside[column, lineage],
             "detected_outside": outside[column, lineage],

@@ -7,9 +7,8 @@ from sklearn import metrics as sk
 from cellgym.analysis.record import store
 from cellgym.analysis.statistics import correlations
 from cellgym.analysis.study import Results, Study
-from cellgym.data.layout import k_means_clusters
+from cellgym.data.neighbours import fit_k_means
 from cellgym.env.rewards import MODES
-from cellgym.messages import silenced
 
 SILHOUETTE_CELLS = 3000
 
@@ -26,10 +25,8 @@ def cluster_scores(values: np.ndarray, labels: np.ndarray, count: int | None = N
     count = min(count or codes.max() + 1, len(np.unique(values, axis=0)), len(values) - 1)
     if count < 2:
         return pd.Series(np.nan, ["ARI", "NMI", "ASW", "CH", "DB"])
-    order = np.random.default_rng(0).permutation(len(values))
-    with silenced():
-        groups = k_means_clusters(values, order, count, seed=0).codes
-    some = order[:SILHOUETTE_CELLS]
+    groups = fit_k_means(values, count, n_init=4, random_state=0).labels_
+    some = np.random.default_rng(0).permutation(len(values))[:SILHOUETTE_CELLS]
     return pd.Series(
         {
             "ARI": sk.adjusted_rand_score(codes, groups),

@@ -7,14 +7,21 @@ import pandas as pd
 from anndata import AnnData
 
 from cellgym.data.cells import Cells
-from cellgym.messages import InputError
+from cellgym.data.fields import put_fields
+from cellgym.messages import InputError, silenced
 
 FORMAT_VERSION = 2
+TABLES = ["decision_points", "commitment", "drivers", "markers", "agreement", "trends"]
+TABLES += ["weighted_pseudotime", "trajectories", "conditions", "condition_trends", "stability"]
+TABLES += ["distortion", "metrics"]
+READING_KEYS = ("cluster_key", "embedding", "latent", "layer", "kind")
 ADDED_IN_2 = {
     "scores": np.array([], dtype=str),
     "batch_key": "",
     "root_evidence": "",
     "digest": "",
+    "layer": "",
+    "kind": "",
 }
 
 
@@ -37,7 +44,9 @@ def record_of(adata: AnnData) -> dict[str, Any]:
 def cells_of(adata: AnnData) -> Cells:
     """Read the data as ``fate`` did."""
     record = record_of(adata)
-    keys: dict[str, Any] = {k: record[k] or None for k in ("cluster_key", "embedding", "latent")}
+    keys: dict[str, Any] = {k: record[k] or None for k in READING_KEYS}
+    if "embedding_columns" in record:
+        keys["embedding"] += ":{},{}".format(*record["embedding_columns"])
     return Cells(adata, **keys)
 
 
@@ -48,10 +57,11 @@ def lineages_of(record: dict[str, Any]) -> dict[str, list[str]]:
     return lineages
 
 
-def digest(cells: Cells) -> str:
-    """Sum up the cells' places and labels, in any order."""
+def digest(cells: Cells, time_key: str | None) -> str:
+    """Sum up the cells' places, labels and given times, in any order."""
     table = pd.DataFrame(cells.embedding.astype(np.float32))
     table["label"] = cells.clusters if cells.keys["cluster_key"] else ""
+    table["time"] = cells.numbers(time_key) if time_key else 0.0
     return f"{int(pd.util.hash_pandas_object(table, index=False).to_numpy().sum()):x}"
 
 
@@ -66,12 +76,12 @@ def storable(table: pd.DataFrame) -> pd.DataFrame:
 
 def store(adata: AnnData, name: str, table: pd.DataFrame, **settings: Any) -> pd.DataFrame:
     """Keep an analysis's table and settings with the results, and return the table."""
-    record = adata.uns["cellgym"]
-    record[name] = storable(table)
+    record = adata.uns["cellgym"] | {name: storable(table)}
     if settings:
-        record.setdefault("analyses", {})[name] = {
-            k: "" if v is None else v for k, v in settings.items()
-        }
+        own = {key: "" if value is None else value for key, value in settings.items()}
+        record["analyses"] = record.get("analyses", {}) | {name: own}
+    with silenced():  # a new record, as a view shares its parent's
+        put_fields(adata, uns={"cellgym": record})
     return table.reset_index(drop=True)
 
 

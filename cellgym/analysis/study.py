@@ -13,8 +13,9 @@ from scipy.special import entr
 from cellgym.agents.exact import solve, solve_many
 from cellgym.analysis.probabilities import fate_probabilities
 from cellgym.analysis.record import FORMAT_VERSION, cells_of, digest, lineages_of, record_of
-from cellgym.data.cells import Cells, as_names
+from cellgym.data.cells import Cells
 from cellgym.data.fields import by_slot, put_fields
+from cellgym.data.keys import as_names
 from cellgym.data.sampling import some_of_each
 from cellgym.env.options import task_for
 from cellgym.env.rewards import Goal, Mode, arrival_reward
@@ -49,23 +50,21 @@ class Study:
             )
         record = record_of(results)
         with silenced():
-            cells = cells_of(results)
-            if record["digest"] not in ("", digest(cells)):
+            cells, time_key = cells_of(results), record["time_key"] or None
+            if record["digest"] not in ("", digest(cells, time_key)):
                 raise InputError(
                     "The cells, their labels or the embedding have changed since these results "
                     "were made; run cellgym.fate again."
                 )
-            time_key = record["time_key"] or None
             landscape = Landscape(
                 cells, record["root"], grid=int(record["grid"]), time_key=time_key
             )
         rewards = {key: float(record[key]) for key in ("beta", "velocity_weight")}
         scores = cells.scores(as_names(record["scores"]))
         study = cls(landscape, lineages_of(record), as_names(record["genes"]), scores, rewards)
-        study.adata = results
         if record["format_version"] == 1:
             put_fields(results, **by_slot(study.fate_fields | cells.computed))
-            added = {"format_version": FORMAT_VERSION, "digest": digest(cells)}
+            added = {"format_version": FORMAT_VERSION, "digest": digest(cells, time_key)}
             results.uns["cellgym"] = record | added | {"latent": cells.keys["latent"] or ""}
         study.fate = np.asarray(results.obsm["cellgym_fate"])
         return study
@@ -74,9 +73,8 @@ class Study:
     def cells(self) -> Cells:
         return self.landscape.cells
 
-    @cached_property
+    @property
     def adata(self) -> AnnData:
-        """Where results go, which for a backed file is not the copy that ``cells`` reads."""
         return self.cells.adata
 
     @property

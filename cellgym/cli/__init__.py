@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from cellgym.cli import bench, demo, run, train, velocity
+from cellgym.cli import bench, demo, inspect, run, train, velocity
 from cellgym.messages import InputError, notice
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, run.run, train.train, bench.bench, velocity.velocity):
+for command in (demo.demo, inspect.inspect, run.run, train.train, bench.bench, velocity.velocity):
     app.command()(command)
 
 
@@ -25,5 +25,5 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("ignore", FutureWarning)  # one library warning another
         try:
             app(arguments, prog_name="cellgym")
-        except (InputError, OSError) as error:
+        except (InputError, OSError, MemoryError) as error:
             sys.exit(f"Error: {' '.join(str(error).splitlines())}")

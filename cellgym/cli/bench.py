@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from cellgym.cli import options as o
+from cellgym.cli.output import Output
 from cellgym.messages import InputError
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ def bench(
     gene: o.Gene = None,
     embedding: o.Embedding = None,
     latent: o.Latent = None,
+    table: o.Table = None,
+    sample: o.Sample = None,
+    layer: o.Layer = None,
+    kind: o.Kind = None,
     workers: Annotated[
         int | None, Option(metavar="N", min=1, help="Local processes. [default: one a core]")
     ] = None,
@@ -53,10 +58,12 @@ def bench(
     from cellgym.bench import suite, summary
     from cellgym.bench.run import Run
     from cellgym.bench.runner import perform_all
-    from cellgym.data.files import read, staged, write_csv
+    from cellgym.data.files import write_csv
+    from cellgym.data.reading import read
     from cellgym.report.learning import save_learning_curves
 
-    o.prepare_output(out, data, WRITTEN)
+    output = Output(out, "bench", WRITTEN)
+    output.check(data, *table or [])
     agents = list(dict.fromkeys(agent or ["q", "a2c", "dqn"]))
     for name in agents:
         recipe_for(name)
@@ -69,19 +76,20 @@ def bench(
     elif tissue:
         raise InputError("Give either a DATA file or --tissue, not both.")
     else:
-        adata = read(data)
+        adata = read(data, tables=table, sample_key=sample)
         keys = {"cluster_key": clusters, "root": root, "embedding": embedding, "latent": latent}
+        keys |= {"layer": layer, "kind": kind}
         lineages = o.parse_lineages(lineage, adata, clusters)
         tasks = suite.tasks_of(data.stem, adata, lineages, gene or [], **keys, **rules)
 
     runs = [Run(*which, steps, seconds) for which in product(tasks, agents, range(seeds))]
     results = perform_all(runs, tasks, out / "runs", workers=workers, ray_address=ray)
-    table = summary.run_table(results, threshold)
-    overall = summary.summary_table(table)
+    by_run = summary.run_table(results, threshold)
+    overall = summary.summary_table(by_run)
     source = f"suite version {suite.VERSION}" if data is None else data.name
     settings = {"source": source, "tasks": list(tasks), "seeds": seeds, "threshold": threshold}
-    with staged(out) as folder:
-        write_csv(table, folder / "runs.csv")
+    with output.writing() as folder:
+        write_csv(by_run, folder / "runs.csv")
         write_csv(overall, folder / "summary.csv")
         bands = {measure: summary.curve_bands(results, measure) for measure in ("steps", "seconds")}
         save_learning_curves(bands, threshold, folder / "curves.png")
@@ -91,7 +99,6 @@ def bench(
     print(f"{source}: {len(tasks)} tasks × {seeds} seeds, revisit={revisit}, start={start}")
     print(f"Interquartile means [95% intervals]; steps and seconds are to a score of {threshold}.")
     print(_readable(overall).to_string(index=False))
-    o.print_files([out / name for name in WRITTEN])
 
 
 def _readable(overall: "pd.DataFrame") -> "pd.DataFrame":

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cellgym.cli import options as o
-from cellgym.cli.run import save_results
+from cellgym.cli.run import output_of, save_results
 from cellgym.cli.train import train_and_report
 
 
@@ -13,7 +13,7 @@ def demo(out: o.Out = Path("cellgym-demo"), seed: o.Seed = 0) -> None:
     from cellgym.analysis.everything import analyse
     from cellgym.env.options import DEFAULT_ROOT, DEFAULT_TARGET, make_task
 
-    o.prepare_output(out, None, [])
+    output_of(out).check()
     adata = simulate(seed=seed)
     drivers = adata.var_names[
         (adata.var["role"] == "driver") & (adata.var["cell_type"] == DEFAULT_TARGET)
@@ -21,6 +21,6 @@ def demo(out: o.Out = Path("cellgym-demo"), seed: o.Seed = 0) -> None:
     lineages = adata.obs["true_lineage"].cat.categories
     print(f"Simulated {adata.n_obs:,} cells with {len(lineages)} fates.", flush=True)
     fate(adata, root=DEFAULT_ROOT, lineages=lineages, genes=drivers[:1])
-    files = save_results(adata, analyse(adata, seed=seed), out)
+    save_results(adata, analyse(adata, seed=seed), out)
     task = make_task(adata, root=DEFAULT_ROOT, target=DEFAULT_TARGET, revisit="allow")
-    train_and_report(task, "a2c", None, seed, out, files)
+    train_and_report(task, "a2c", None, seed, out)

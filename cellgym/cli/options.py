@@ -1,8 +1,6 @@
 """The options that several commands share, and how to read them."""
 
 import re
-import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,10 +12,24 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 DataFile = Annotated[
-    Path, Argument(metavar="DATA", help="An .h5ad file or .zarr folder. It is never changed.")
+    Path, Argument(metavar="DATA", help=".h5ad, .zarr, .loom, or 10x .h5 or folder. Never changed.")
 ]
 OptionalDataFile = Annotated[
-    Path | None, Argument(metavar="[DATA]", help="An .h5ad file; by default, simulated tissue.")
+    Path | None, Argument(metavar="[DATA]", help="As for run; by default, simulated tissue.")
+]
+Table = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="A CSV of labels or coordinates to join. Repeatable."),
+]
+Loom = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="Spliced and unspliced counts to join. Repeatable."),
+]
+Layer = Annotated[
+    str | None, Option(metavar="NAME", help="The expression to use: a layer, X or raw.")
+]
+Kind = Annotated[
+    str | None, Option(metavar="counts|log", help="What it holds, if that is unclear.")
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
 Clusters = Annotated[
@@ -32,7 +44,10 @@ Lineage = Annotated[
     Option(metavar="NAME[=A,B]", help="A cluster, or a name for several. Repeatable."),
 ]
 Gene = Annotated[list[str] | None, Option(metavar="NAME", help="A gene to reward. Repeatable.")]
-Embedding = Annotated[str | None, Option(metavar="KEY", help="The obsm key of a 2-D embedding.")]
+Embedding = Annotated[
+    str | None,
+    Option(metavar="KEY[:I,J]", help="The obsm key of a 2-D embedding, and its columns."),
+]
 Latent = Annotated[
     str | None, Option(metavar="KEY", help="An obsm key, or pca, lda, ica, fa, nmf or diffmap[:N].")
 ]
@@ -98,7 +113,7 @@ def time_key(
     time: str | None, adata: "AnnData", cluster_key: str | None, root: list[str] | None, seed: int
 ) -> str | None:
     """Return the obs column that ``--time`` means, fitting velocity if the file has none."""
-    from cellgym.data.cells import VELOCITY_TIME
+    from cellgym.data.keys import VELOCITY_TIME
 
     if time != "velocity":
         return time
@@ -109,27 +124,6 @@ def time_key(
         model.train(progress_bar=True).annotate()
         print(f"Fitted velocity: {model.direction}.")
     return VELOCITY_TIME
-
-
-def prepare_output(out: Path, data: Path | None, written: list[str]) -> None:
-    """Refuse, before any work, a folder that cannot be made or where the input would be lost."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out must be a folder, but {str(out)!r} is a file.")
-    if data is not None and out.resolve().is_relative_to(data.resolve()):
-        raise InputError("--out must not lie inside the input.")
-    for file in (file for pattern in written for file in out.glob(pattern)):
-        if data is not None and data.exists() and file.samefile(data):
-            raise InputError(f"{str(file)!r} is the input and would be replaced; change --out.")
-
-
-def print_files(files: list[Path]) -> None:
-    print("Wrote", *files, sep="\n  ")
-
-
-def print_tensorboard_command(logs: Path) -> None:
-    program = Path(sys.executable).with_name("tensorboard")
-    command = [str(program) if program.exists() else program.name, "--logdir", str(logs)]
-    print(f"See the training with\n  {shlex.join(command)}")
 
 
 def _split_labels(text: str, labels: list[str]) -> list[str]:

@@ -6,23 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from cellgym.cli import options as o
+from cellgym.cli.output import Output
 from cellgym.messages import silenced
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-TABLES = ["decision_points", "commitment", "drivers", "markers", "agreement", "trends", "metrics"]
-TABLES += ["weighted_pseudotime", "trajectories", "conditions", "condition_trends", "stability"]
-TABLES += ["distortion"]
-WRITTEN = [
-    "result.h5ad",
-    "cells.csv",
-    "report.html",
-    *(f"{name}.csv" for name in TABLES),
-    "pseudotime.png",
-    "intensities.png",
-    *("intensities_" + "[0-9]" * digits + ".png" for digits in (1, 2, 3)),
-]
+OWN = ["result.h5ad", "cells.csv", "report.html", "pseudotime.png", "intensities.png"]
+OWN += ["intensities_" + "[0-9]" * digits + ".png" for digits in (1, 2, 3, 4)]
+
+
+def output_of(out: Path) -> Output:
+    from cellgym.analysis.record import TABLES
+
+    return Output(out, "run", OWN, [f"{name}.csv" for name in TABLES])
 
 
 def run(
@@ -71,6 +68,10 @@ def run(
     ] = "exact",
     steps: o.Steps = None,
     observation: o.Observation = "latent",
+    table: o.Table = None,
+    loom: o.Loom = None,
+    layer: o.Layer = None,
+    kind: o.Kind = None,
     seed: o.Seed = 0,
 ) -> None:
     """Map fates, find decision points and drivers, and write a report."""
@@ -78,13 +79,13 @@ def run(
     from cellgym.analysis.everything import analyse
     from cellgym.analysis.fate import fate
     from cellgym.data.cells import Cells
-    from cellgym.data.files import read
+    from cellgym.data.reading import read
 
-    o.prepare_output(out, data, WRITTEN)
-    adata = read(data)
+    output_of(out).check(data, *table or [], *loom or [])
+    adata = read(data, tables=table, looms=loom, sample_key=sample)
     lineages = o.parse_lineages(lineage, adata, clusters)
     # A wrong name is refused before any fitting.
-    cells = Cells(adata, cluster_key=clusters, embedding=embedding)
+    cells = Cells(adata, cluster_key=clusters, embedding=embedding, layer=layer, kind=kind)
     with silenced():
         named = [label for labels in lineages.values() for label in labels]
         cells.check_names(named if cells.keys["cluster_key"] in adata.obs else [], gene or [])
@@ -104,6 +105,8 @@ def run(
         genes=gene,
         scores=score,
         batch_key=batch,
+        layer=layer,
+        kind=kind,
         capture_time=capture_time,
         root_marker=root_marker,
         embedding=embedding,
@@ -115,24 +118,23 @@ def run(
     )
     comparison: dict[str, Any] = {
         "condition_key": condition,
-        "sample_key": sample,
+        "sample_key": sample if condition else None,
         "reference": reference,
     }
     tables = analyse(adata, **comparison, embeddings=also_embedding, start=start, **policy)
-    o.print_files(save_results(adata, tables, out))
+    save_results(adata, tables, out)
 
 
-def save_results(adata: "AnnData", tables: dict[str, Any], out: Path) -> list[Path]:
+def save_results(adata: "AnnData", tables: dict[str, Any], out: Path) -> None:
     from cellgym.analysis.fate import cell_table
-    from cellgym.data.files import staged, write_csv, write_h5ad
+    from cellgym.data.files import write_csv, write_h5ad
     from cellgym.report.maps import fate_figures
     from cellgym.report.page import page
 
-    with staged(out, replaces=WRITTEN) as folder:
+    with output_of(out).writing() as folder:
         for name, table in {"cells": cell_table(adata), **tables}.items():
             write_csv(table, folder / f"{name}.csv")
         (folder / "report.html").write_text(page(adata), encoding="utf-8")
         for name, figure in fate_figures(adata):
             figure.savefig(folder / name)
         write_h5ad(adata, folder / "result.h5ad")
-        return [out / file.name for file in sorted(folder.iterdir())]

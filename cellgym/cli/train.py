@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from cellgym.cli import options as o
+from cellgym.cli.output import Output, print_tensorboard_command
 
 if TYPE_CHECKING:
     from cellgym.env.task import Task
@@ -43,16 +44,21 @@ def train(
     slip: o.Slip = 0.0,
     agent: Annotated[str, Option(metavar="NAME", help="q, a2c, dqn or module:Class.")] = "a2c",
     steps: o.Steps = None,
+    table: o.Table = None,
+    loom: o.Loom = None,
+    sample: o.Sample = None,
+    layer: o.Layer = None,
+    kind: o.Kind = None,
     seed: o.Seed = 0,
 ) -> None:
     """Train an agent on one reward, and score it."""
     from cellgym.agents.catalogue import recipe_for
-    from cellgym.data.files import read
+    from cellgym.data.reading import read
     from cellgym.env.options import make_task
 
-    o.prepare_output(out, data, WRITTEN)
+    _output_of(out).check(data, *table or [], *loom or [])
     recipe_for(agent)
-    adata = None if data is None else read(data)
+    adata = None if data is None else read(data, tables=table, looms=loom, sample_key=sample)
     lineages = o.parse_lineages(lineage, adata, clusters)
     if adata is not None:
         time, shaping = (o.time_key(key, adata, clusters, root, seed) for key in (time, shaping))
@@ -67,29 +73,29 @@ def train(
         punish=punish,
         embedding=embedding,
         latent=latent,
+        layer=layer,
+        kind=kind,
         time_key=time,
         shaping=shaping,
         velocity_weight=velocity_weight,
         grid=grid,
         **rules,
     )
-    train_and_report(task, agent, steps, seed, out, [])
+    train_and_report(task, agent, steps, seed, out)
 
 
-def train_and_report(
-    task: "Task", name: str, steps: int | None, seed: int, out: Path, earlier: list[Path]
-) -> None:
+def train_and_report(task: "Task", name: str, steps: int | None, seed: int, out: Path) -> None:
     from cellgym.agents import catalogue, evaluate, node_values, solve
     from cellgym.agents.episodes import one_episode
-    from cellgym.data.files import staged
     from cellgym.report.learning import save_agent_picture
 
     recipe, logs = catalogue.recipe_for(name), out / "tensorboard"
     agent = recipe.build(task, seed=seed, tensorboard_log=str(logs))
     catalogue.train(agent, steps or recipe.steps, progress_bar=True)
     evaluation = evaluate(agent, task)
+    print(f"{name}: {evaluation}")
 
-    with staged(out, replaces=WRITTEN + _earlier_model(out)) as folder:
+    with _output_of(out).writing() as folder:
         if hasattr(agent, "save"):
             agent.save(str(folder / "model"))
         saved = [file.name for file in sorted(folder.iterdir())]
@@ -97,18 +103,19 @@ def train_and_report(
         save_agent_picture(task, *values, one_episode(agent, task), folder / "agent.png")
         summary = {"agent": name, "seed": seed, "score": evaluation.score, **asdict(evaluation)}
         (folder / "score.json").write_text(json.dumps(summary | {"model": saved}, indent=2) + "\n")
-        files = [out / file.name for file in sorted(folder.iterdir())]
 
-    print(f"{name}: {evaluation}")
-    o.print_files(earlier + files)
     if logs.exists():
-        o.print_tensorboard_command(logs)
+        print_tensorboard_command(logs)
+
+
+def _output_of(out: Path) -> Output:
+    return Output(out, "train", WRITTEN + _earlier_model(out))
 
 
 def _earlier_model(out: Path) -> list[str]:
     """Name what an earlier run's agent saved, which may be anything, as glob patterns."""
     try:
         names = json.loads((out / "score.json").read_text())["model"]
-    except (FileNotFoundError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError):
         return []
     return [glob.escape(Path(name).name) for name in names]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from cellgym.cli import options as o
+from cellgym.cli.output import Output, print_tensorboard_command
 from cellgym.messages import InputError, listing
 
 FIGURES = ["stream", "time", "3d", "genes", "transitions", "branching"]
@@ -50,19 +51,31 @@ def velocity(
     max_cells: Annotated[int, Option(metavar="N", help="The most cells to train on.")] = 20_000,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")] = None,
     workers: Annotated[int, Option(metavar="N", help="Ray workers that share each batch.")] = 2,
+    table: o.Table = None,
+    loom: o.Loom = None,
+    sample: o.Sample = None,
+    ambiguous: Annotated[
+        str, Option(metavar="spliced|unspliced|ignored", help="Where ambiguous counts go.")
+    ] = "auto",
     seed: o.Seed = 0,
 ) -> None:
     """Fit RNA velocity, and a time for each cell. Run it again to resume an interrupted fit."""
     from cellgym.data.cells import Cells
     from cellgym.data.fields import by_slot, put_fields
-    from cellgym.data.files import read, staged, write_csv, write_h5ad
+    from cellgym.data.files import write_csv, write_h5ad
+    from cellgym.data.reading import read
     from cellgym.report.branching import branching_figures
     from cellgym.report.velocity import velocity_figures
     from cellgym.velocity import BranchingODE, VeloVAE, scorecard
     from cellgym.velocity.transitions import edges_among
 
-    o.prepare_output(out, data, WRITTEN)
-    adata, genes, logs = read(data), gene or [], out / "tensorboard"
+    output = Output(out, "velocity", WRITTEN)
+    output.check(data, *table or [], *loom or [])
+    adata, genes, logs = (
+        read(data, tables=table, looms=loom, sample_key=sample),
+        gene or [],
+        out / "tensorboard",
+    )
     cells = Cells(adata, cluster_key=clusters, embedding=embedding, seed=seed)
     cells.check_names([], genes)
     if (fix or forbid) and not branching:
@@ -75,7 +88,7 @@ def velocity(
     )
 
     variant: dict[str, Any] = {"likelihood": likelihood, "full_vb": full_vb, "seed": seed}
-    variant |= {"continuity": continuity, "max_cells": max_cells}
+    variant |= {"continuity": continuity, "max_cells": max_cells, "ambiguous": ambiguous}
     model = VeloVAE(adata, cluster_key=clusters, root=root, capture_time=capture_time, **variant)
     where: dict[str, Any] = {"checkpoint": out / "checkpoint.pt"}
     if ray is not None:
@@ -89,22 +102,20 @@ def velocity(
         tables["transitions"] = tree.transitions
         figures = chain(figures, branching_figures(adata, genes))
 
-    with staged(out, replaces=WRITTEN) as folder:
+    with output.writing() as folder:
         for name, figure in figures:
             figure.savefig(folder / name)
         put_fields(adata, **by_slot(cells.computed))
         if known:
             scores = scorecard(adata, known, embedding=cells.keys["embedding"])
             tables["metrics"] = scores.rename_axis("metric").reset_index()
-        for name, table in tables.items():
-            write_csv(table, folder / f"{name}.csv")
+        for name, rows in tables.items():
+            write_csv(rows, folder / f"{name}.csv")
         model.save(folder / "velovae.npz")
         write_h5ad(adata, folder / "result.h5ad")
-        files = [out / file.name for file in sorted(folder.iterdir())]
 
     fitted = adata.obs["velovae_fitted"].sum(), len(tables.pop("rates"))
     print(f"Fitted {fitted[0]:,} cells and {fitted[1]:,} genes: {model.direction}.")
-    for table in tables.values():
-        print(table.to_string(index=False, float_format="{:.3f}".format))
-    o.print_files(files)
-    o.print_tensorboard_command(logs)
+    for rows in tables.values():
+        print(rows.to_string(index=False, float_format="{:.3f}".format))
+    print_tensorboard_command(logs)

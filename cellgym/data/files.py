@@ -1,45 +1,32 @@
-"""Reading input files, and writing outputs so that a failure loses nothing."""
+"""Saved things, written so that a failure loses nothing."""
 
+import io
 import json
-import os
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
-from zipfile import BadZipFile
 
 import anndata
 import h5py
 import numpy as np
 import pandas as pd
-import zarr
 from anndata import AnnData
 
-from cellgym.data.stored import copy_into, is_large, open_lazily, without_stored
+from cellgym.data.stored import copy_into, without_stored
 from cellgym.messages import InputError
 
 Built = TypeVar("Built")
 
 
-def read(path: str | os.PathLike[str]) -> AnnData:
-    """Read an .h5ad file or a .zarr folder. Large matrices stay on disk until they are needed."""
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise InputError(f"There is no file {str(path)!r}.")
-    try:
-        with warnings.catch_warnings():
-            # An old format and repeated names are both handled, so neither needs a warning.
-            warnings.simplefilter("ignore")
-            store = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
-            if is_large(store):
-                return open_lazily(store)
-            return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
-    except Exception as error:  # h5py and anndata raise a dozen types for a damaged file
-        reason = " ".join(str(error).split())
-        kind = "a .zarr folder" if path.is_dir() else "an .h5ad file"
-        raise InputError(f"Cannot read {str(path)!r} as {kind}: {reason}") from error
+def write_arrays(target: Any, header: dict, arrays: dict[str, Any]) -> None:
+    """Write arrays and a JSON header, which gives the format, to a path or an open file."""
+    if isinstance(target, Path):
+        with staged(target.parent) as folder, (folder / target.name).open("wb") as file:
+            return write_arrays(file, header, arrays)
+    text = json.dumps(header, default=lambda v: v.item() if hasattr(v, "item") else str(v))
+    return np.savez_compressed(target, header=text, **arrays)
 
 
 def read_arrays(
@@ -48,11 +35,12 @@ def read_arrays(
     """Return ``build(header, arrays)`` for an .npz file whose JSON header gives its format."""
     try:
         with np.load(path) as file:
-            arrays = dict(file)
-        header = json.loads(str(arrays["header"]))
-        if header["format"] <= newest:
-            return build(header, arrays)
-    except (ValueError, KeyError, EOFError, TypeError, RuntimeError, BadZipFile) as error:
+            header = json.loads(str(file["header"]))
+            if header["format"] <= newest:
+                return build(header, dict(file))
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # zip, zlib, NumPy and torch each have their own
         raise InputError(f"{str(path)!r} is not a saved {kind}, or is damaged.") from error
     raise InputError(f"{str(path)!r} has format {header['format']}; upgrade cellgym to load it.")
 
@@ -63,11 +51,37 @@ def write_h5ad(adata: AnnData, path: Path) -> None:
     for frame in frames:
         if "_index" in frame:  # a reserved name, left by converters from Seurat
             frame.rename(columns={"_index": "original_index"}, inplace=True)
+    adata.strings_to_categoricals()
     adata, stored = without_stored(adata)
-    with anndata.settings.override(allow_write_nullable_strings=True):
-        adata.write_h5ad(path)
-    if stored:
-        copy_into(path, stored)
+    with _PatientFile(path, "w+") as raw:
+        settings = anndata.settings.override(allow_write_nullable_strings=True)
+        with settings, h5py.File(raw, "w") as file:
+            anndata.io.write_elem(file, "/", adata)
+            copy_into(file, stored)
+    if raw.failure:
+        raise raw.failure
+
+
+class _PatientFile(io.FileIO):
+    """Keeps a failed write to itself, since HDF5 crashes the process after one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while len(rest) and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -84,14 +98,14 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 @contextmanager
-def staged(folder: Path, replaces: Sequence[str] = ()) -> Iterator[Path]:
+def staged(folder: Path, replaces: Sequence[str] = (), prefix: str = ".partial-") -> Iterator[Path]:
     """Yield an empty folder whose files move into ``folder`` once all are written.
 
     Earlier files that match the glob patterns in ``replaces``, and were not written again,
     are then deleted, so that two runs never mix.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder) as name:
         yield Path(name)
         earlier = {file for pattern in replaces for file in folder.glob(pattern)}
         written = {folder / file.name: file for file in sorted(Path(name).iterdir())}

@@ -18,7 +18,11 @@ def embedded_velocity(cells: Cells, rows: np.ndarray | None = None) -> np.ndarra
     """
     adata, points = cells.adata, cells.embedding
     ready = "velocity_" + str(cells.keys["embedding"]).removeprefix("X_")
-    if ready in adata.obsm and adata.obsm[ready].shape[1] == 2:
+    if (
+        ready in adata.obsm
+        and adata.obsm[ready].shape[1] == 2
+        and cells.embedding_columns == [0, 1]
+    ):
         return np.asarray(adata.obsm[ready], dtype=float)
     if not ({"velocity", "Ms"} <= set(adata.layers) and "distances" in adata.obsp):
         raise InputError(
@@ -28,7 +32,7 @@ def embedded_velocity(cells: Cells, rows: np.ndarray | None = None) -> np.ndarra
     genes = np.flatnonzero(adata.var.get("velocity_genes", np.ones(adata.n_vars)))
     moments, velocity = (_finite(adata.layers[name][:, genes]) for name in ("Ms", "velocity"))
     graph, flow = sparse.csr_matrix(adata.obsp["distances"]), np.full(points.shape, np.nan)
-    for cell in range(0, adata.n_obs, -(-adata.n_obs // MOST_CELLS)) if rows is None else rows:
+    for cell in cells.order[:MOST_CELLS] if rows is None else rows:
         near = graph.indices[graph.indptr[cell] : graph.indptr[cell + 1]]
         heading = points[near] - points[cell]
         length = np.hypot(*heading.T)

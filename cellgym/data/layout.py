@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 
-from cellgym.data.neighbours import Neighbours, nearest
+from cellgym.data.neighbours import Neighbours, fit_k_means, nearest
 from cellgym.data.umap import umap_layout
 from cellgym.messages import notice
 
@@ -40,11 +40,18 @@ class Neighbourhood:
         igraph.set_random_number_generator(random.Random(self.seed))
         found = graph.community_leiden("modularity", edges.data.tolist(), n_iterations=2)
         igraph.set_random_number_generator(random)
-        codes = np.empty(len(self.latent), dtype=int)
+        codes = np.full(len(self.latent), -1)
         codes[self.landmarks] = found.membership
         if len(self.others):
             codes[self.others] = codes[self.landmarks][self._leaders.index[:, 0]]
-        return numbered_by_size(codes)
+        return _numbered_by_size(codes)
+
+    def k_means(self, count: int) -> pd.Categorical:
+        notice(f"Computing {count} KMeans clusters.")
+        model = fit_k_means(self.latent[self.landmarks], count, n_init=4, random_state=self.seed)
+        codes, rows = np.full(len(self.latent), -1), np.concatenate([self.landmarks, self.others])
+        codes[rows] = model.predict(self.latent[rows])
+        return _numbered_by_size(codes)
 
     @cached_property
     def _weights(self) -> sparse.csr_matrix:
@@ -77,26 +84,14 @@ class Neighbourhood:
         return nearest(self.latent[self.landmarks], self.latent[self.others], 5)
 
     def _for_all(self, values: np.ndarray) -> np.ndarray:
-        result = np.empty((len(self.latent), values.shape[1]), dtype=values.dtype)
+        result = np.full((len(self.latent), values.shape[1]), np.nan, dtype=values.dtype)
         result[self.landmarks] = values
         if len(self.others):  # a mean would leave cells between two islands
             result[self.others] = np.median(values[self._leaders.index], axis=1)
         return result
 
 
-def k_means_clusters(
-    latent: np.ndarray, order: np.ndarray, count: int, seed: int
-) -> pd.Categorical:
-    from sklearn.cluster import KMeans
-    from threadpoolctl import threadpool_limits
-
-    notice(f"Computing {count} KMeans clusters.")
-    with threadpool_limits(1):  # several threads would add up in an order that changes
-        model = KMeans(count, n_init=4, random_state=seed).fit(latent[order[:LANDMARKS]])
-    return numbered_by_size(model.predict(latent))
-
-
-def numbered_by_size(codes: np.ndarray) -> pd.Categorical:
-    sizes = np.bincount(codes)
-    rank = np.argsort(np.argsort(-sizes, kind="stable"))
+def _numbered_by_size(codes: np.ndarray) -> pd.Categorical:
+    sizes = np.bincount(codes[codes >= 0])
+    rank = np.append(np.argsort(np.argsort(-sizes, kind="stable")), -1)
     return pd.Categorical.from_codes(rank[codes], np.arange((sizes > 0).sum()).astype(str))

@@ -1,7 +1,7 @@
-"""Nearest neighbours and k-means, in the forms that the model uses."""
+"""Nearest neighbours and k-means."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -36,12 +36,17 @@ def nearest(among: np.ndarray, points: np.ndarray, count: int) -> Neighbours:
     return Neighbours(index.astype(np.int32), distance.astype(np.float32))
 
 
-def k_means(points: np.ndarray, count: int) -> np.ndarray:
-    """Number each point's group, from 0 with no gaps. Repeated points may leave fewer groups."""
+def fit_k_means(points: np.ndarray, count: int, **settings: Any) -> KMeans:
+    """Repeated points may leave fewer groups than ``count``."""
     # Several threads would add up in an order that changes from run to run.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        groups = KMeans(min(count, len(points)), n_init=1, max_iter=20, random_state=0).fit(points)
+        return KMeans(min(count, len(points)), **settings).fit(points)
+
+
+def k_means(points: np.ndarray, count: int) -> np.ndarray:
+    """Number each point's group, quickly, from 0 with no gaps."""
+    groups = fit_k_means(points, count, n_init=1, max_iter=20, random_state=0)
     return np.unique(groups.labels_, return_inverse=True)[1]
 
 

@@ -35,6 +35,7 @@ def latent_space(
         matrix.require_unscaled(method.upper())
     notice(f"Computing {count} components of {matrix.name} by {method.upper()}.")
     sample = matrix.logged(rows=order[: TOPIC_CELLS if method == "lda" else SAMPLED_CELLS])
+    sample = sample[sample.getnnz(axis=1) > 0]
     columns = _variable_genes(sample, matrix, n_genes)
     if min(sample.shape[0], len(columns)) <= count:
         if method == "pca":  # so few genes need no reducing
@@ -45,6 +46,7 @@ def latent_space(
         )
 
     def prepared(logged: sparse.csr_matrix) -> Any:
+        logged.sort_indices()  # or the file's order of genes would show in the rounding
         if method == "lda":
             return normalize(logged.expm1(), "l1") * TOPIC_COUNTS
         return dense(logged) if method in ("ica", "fa") else logged
@@ -53,8 +55,11 @@ def latent_space(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # any iterate is a usable space
         model.fit(prepared(sample[:, columns]))
-        placed = [model.transform(prepared(block)) for _, block in matrix.blocks(columns)]
-    return np.vstack(placed).astype(np.float32)
+        placed = np.full((matrix.values.shape[0], count), np.nan, dtype=np.float32)
+        for rows, block in matrix.blocks():
+            placed[rows] = model.transform(prepared(block[:, columns]))
+            placed[rows][block.getnnz(axis=1) == 0] = np.nan  # an empty droplet has no state
+    return placed
 
 
 def harmony(
@@ -69,7 +74,9 @@ def harmony(
     aligned = run_harmony(
         latent[order].T, labels, "batch", nclust=clusters, verbose=False, random_state=seed % 2**31
     )
-    return aligned.Z_corr[np.argsort(order)].astype(np.float32)
+    result = np.full_like(latent, np.nan)
+    result[order] = aligned.Z_corr
+    return result
 
 
 def _model(method: str, count: int, seed: int) -> Any:
@@ -89,7 +96,9 @@ def _model(method: str, count: int, seed: int) -> Any:
 
 def _variable_genes(sample: sparse.csr_matrix, matrix: Matrix, count: int) -> np.ndarray:
     """Return columns, in an order that depends on the genes' names alone."""
-    columns = shuffled(matrix.labels)
+    columns = shuffled(matrix.genes.labels)
+    if not sample.nnz:
+        raise InputError(f"{matrix.name} is zero in every cell.")
     varies = np.ravel((sample.max(axis=0) - sample.min(axis=0)).toarray()) > 0
     columns = columns[varies[columns]]
     if not len(columns):

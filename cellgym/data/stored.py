@@ -1,7 +1,6 @@
 """Large matrices that stay in their file, and are read and copied a block at a time."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -13,11 +12,11 @@ from scipy import sparse
 
 LARGE_BYTES = 500_000_000  # of X, layers and raw together
 BLOCK_ENTRIES = 8_000_000
-_ARRAYS = (h5py.Dataset, zarr.Array)
+ARRAYS = (h5py.Dataset, zarr.Array)
 
 
 def on_disk(matrix: Any) -> bool:
-    return isinstance(matrix, (CSRDataset, CSCDataset, *_ARRAYS))
+    return isinstance(matrix, (CSRDataset, CSCDataset, *ARRAYS))
 
 
 def row_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
@@ -25,24 +24,24 @@ def row_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
     return (slice(start, min(start + size, shape[0])) for start in range(0, shape[0], size))
 
 
-def is_large(store: Any) -> bool:
+def is_large(store: Any, glance: bool = False) -> bool:
     """Say whether an open .h5ad or .zarr is worth leaving on disk. Old formats cannot be."""
     sizes = (_bytes(store[key]) for key in ("X", "layers", "raw") if key in store)
-    return store.attrs.get("encoding-type") == "anndata" and sum(sizes) > LARGE_BYTES
+    return store.attrs.get("encoding-type") == "anndata" and (glance or sum(sizes) > LARGE_BYTES)
 
 
-def open_lazily(store: Any) -> AnnData:
+def open_lazily(store: Any, glance: bool = False) -> AnnData:
     """Read all but X, the layers and raw.X, which keep the store open."""
 
     def annotations(group: Any) -> dict[str, Any]:
         found = {key: read_elem(group[key]) for key in group if key not in ("X", "layers", "raw")}
-        return found | ({"X": _matrix(group["X"])} if "X" in group else {})
+        return found | ({"X": _matrix(group["X"], glance)} if "X" in group else {})
 
     layers = store.get("layers", {})
-    has_raw = "raw" in store and not isinstance(store["raw"], _ARRAYS)
+    has_raw = "raw" in store and not isinstance(store["raw"], ARRAYS)
     return AnnData(
         **annotations(store),
-        layers={key: _matrix(layers[key]) for key in layers},
+        layers={key: _matrix(layers[key], glance) for key in layers},
         raw=annotations(store["raw"]) if has_raw else None,
     )
 
@@ -70,23 +69,23 @@ def without_stored(adata: AnnData) -> tuple[AnnData, dict[str, Any]]:
     return AnnData(x, adata.obs, adata.var, layers=layers, raw=raw_parts, **slots), stored
 
 
-def copy_into(path: Path, stored: dict[str, Any]) -> None:
+def copy_into(file: h5py.File, stored: dict[str, Any]) -> None:
     """Replace the stand-ins in an .h5ad file."""
-    with h5py.File(path, "a") as file:
-        for name, matrix in stored.items():
-            del file[name]
-            _copy(matrix if isinstance(matrix, _ARRAYS) else matrix.group, file, name)
+    for name, matrix in stored.items():
+        del file[name]
+        _copy(matrix if isinstance(matrix, ARRAYS) else matrix.group, file, name)
 
 
-def _matrix(node: Any) -> Any:
-    if isinstance(node, _ARRAYS):
+def _matrix(node: Any, glance: bool) -> Any:
+    if isinstance(node, ARRAYS):
         return node
     # Reading by cell from a matrix stored by gene would read all of it for every block.
-    return sparse_dataset(node) if node.attrs["encoding-type"] == "csr_matrix" else read_elem(node)
+    by_cell = node.attrs["encoding-type"] == "csr_matrix"
+    return sparse_dataset(node) if by_cell or glance else read_elem(node)
 
 
 def _bytes(node: Any) -> int:
-    return node.nbytes if isinstance(node, _ARRAYS) else sum(_bytes(node[key]) for key in node)
+    return node.nbytes if isinstance(node, ARRAYS) else sum(_bytes(node[key]) for key in node)
 
 
 def _copy(node: Any, parent: h5py.Group, name: str) -> None:

@@ -1,18 +1,21 @@
 """From the options that users give to a task."""
 
 import inspect
+import os
 from functools import cache
-from typing import Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from anndata import AnnData
 
-from cellgym.data.cells import Cells, Data, Names, as_names
+from cellgym.data.cells import Cells, Data
+from cellgym.data.keys import Names, as_names
+from cellgym.data.limits import require_within
 from cellgym.data.simulator import simulate
 from cellgym.env.observations import Observation
 from cellgym.env.rewards import MODES, Goal, Mode, flow_reward, reward_table
 from cellgym.env.task import Revisit, Task
-from cellgym.landscape import Landscape
+from cellgym.landscape import Landscape, load_landscape
 from cellgym.landscape.roots import choose_root
 from cellgym.messages import InputError, listing, require_choice, require_range
 
@@ -24,6 +27,7 @@ PAPER_STEPS = 50
 def make_task(
     data: "Data | None" = None,
     *,
+    landscape: "str | os.PathLike[str] | None" = None,
     cluster_key: str | None = None,
     root: Names | None = None,
     target: Names | None = None,
@@ -33,6 +37,8 @@ def make_task(
     mode: Mode = "decision",
     embedding: str | None = None,
     latent: str | None = None,
+    layer: str | None = None,
+    kind: str | None = None,
     time_key: str | None = None,
     shaping: str | None = None,
     velocity_weight: float = 0.0,
@@ -49,7 +55,8 @@ def make_task(
     """Build the table behind ``CellFate-v0``. These are the options of ``gym.make``.
 
     Args:
-        data: an AnnData or the path of an .h5ad file; by default, a simulated tissue.
+        data: an AnnData or any path that ``cellgym.read`` takes; by default, a simulated tissue.
+        landscape: a file from ``save_landscape``, in place of the data, root and grid.
         cluster_key: the obs column of cluster labels.
         root: where development begins: a cluster, several, or one cell's name. With
             ``time_key``, velocity or capture times, it is by default the earliest cluster.
@@ -60,6 +67,8 @@ def make_task(
         mode: "decision" favours the earliest rewarded nodes, "contribution" the latest.
         embedding: the obsm key of the 2-D picture that the grid covers.
         latent: the obsm key of the cell states that observations are made from.
+        layer: the matrix of expression: a layer's name, "X" or "raw".
+        kind: "counts" or "log", where its values do not tell.
         time_key: an obs column to use in place of the grid's pseudotime.
         shaping: an obs column that, rescaled to [0, 1], is the potential of shaped rewards.
         velocity_weight: the reward for a move straight along the cells' RNA velocity.
@@ -84,27 +93,32 @@ def make_task(
         require_range("max_steps", max_steps, 1, 100_000, whole=True)
 
     targets, rewarding, punishing, starting = map(as_names, (target, genes, punish, start_genes))
-    if data is None:
+    saved = None if landscape is None else load_landscape(landscape)
+    if saved and any(x is not None for x in (data, cluster_key, root, embedding, latent, time_key)):
+        raise InputError("A saved landscape has its own data, keys, root and time; give none.")
+    if data is None and not saved:
         data = _default_tissue()
         root = DEFAULT_ROOT if root is None else root
         targets = targets if targets or rewarding or score else [DEFAULT_TARGET]
-    cells = Cells(data, cluster_key=cluster_key, embedding=embedding, latent=latent)
+    keys: dict[str, Any] = {"cluster_key": cluster_key, "embedding": embedding, "latent": latent}
+    cells = saved.cells if saved else Cells(cast(Data, data), **keys, layer=layer, kind=kind)
     if sum(map(bool, (targets, rewarding, score))) > 1:
         raise InputError("Reward either target clusters, genes or a score, not both.")
     if not (targets or rewarding or score):
         raise InputError(f"Name genes to reward, or a target among {listing(cells.labels)}.")
+    require_within({"targets": len(rewarding + punishing + starting)})
     cells.check_names(targets, rewarding + punishing + starting)
 
-    landscape = Landscape(
+    land = saved or Landscape(
         cells, choose_root(cells, root, time_key).names, grid=grid, time_key=time_key
     )
     if starting:
-        weights = landscape.expression(starting).mean(axis=1) * ~landscape.terminal
+        weights = land.expression(starting).mean(axis=1) * ~land.terminal
     else:
-        weights = landscape.root if start == "root" else ~landscape.terminal
+        weights = land.root if start == "root" else ~land.terminal
     return task_for(
-        landscape,
-        Goal.of(landscape, target=targets, genes=rewarding, punish=punishing, score=score),
+        land,
+        Goal.of(land, target=targets, genes=rewarding, punish=punishing, score=score),
         mode,
         beta=beta,
         shaping=shaping,

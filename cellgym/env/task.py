@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
-from cellgym.data.cells import find_cell
 from cellgym.env.observations import Observation, Observations
 from cellgym.env.rewards import PENALTY, Goal
 from cellgym.landscape import Landscape
@@ -129,10 +128,10 @@ class Task:
         return _in_range("node", options["node"], self.n_nodes)
 
     def _node_of_cell(self, cell: str | int) -> int:
-        names = self.landscape.cells.adata.obs_names
+        cells = self.landscape.cells
         if isinstance(cell, str):
-            return self.landscape.node_near(find_cell(names, cell))
-        return self.landscape.node_near(int(_in_range("cell", cell, len(names))))
+            return self.landscape.node_near(cells.row_of(cell))
+        return self.landscape.node_near(int(_in_range("cell", cell, cells.adata.n_obs)))
 
 
 def _in_range(what: str, value: object, count: int) -> np.ndarray:

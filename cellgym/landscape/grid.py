@@ -67,7 +67,7 @@ def build_grid(embedding: np.ndarray, size: int) -> Grid:
     # A speck with fewer cells than make up a neighbourhood is no island.
     piece, _ = ndimage.label(covered, EIGHT_CONNECTED)
     population = np.bincount(piece[squares], minlength=piece.max() + 1)
-    fewest = NEIGHBOURS * max(1, len(embedding) / SAMPLE)
+    fewest = NEIGHBOURS * max(1, placed.sum() / SAMPLE)
     covered = (population >= min(fewest, population.max()))[piece]
 
     # The boundary lies outside the cells, so that the thinnest branch is still walkable.

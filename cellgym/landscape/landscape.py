@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cellgym.data.cells import Cells, Names, as_names
+from cellgym.data.cells import Cells
 from cellgym.data.flow import embedded_velocity
+from cellgym.data.keys import Names, as_names
 from cellgym.landscape import walks
 from cellgym.landscape.bridges import find_bridges, with_bridges
 from cellgym.landscape.grid import WALL, build_grid
@@ -34,13 +35,14 @@ class Landscape:
         self, cells: Cells, root: Names, *, grid: int = 50, time_key: str | None = None
     ) -> None:
         require_range("grid", grid, *GRID_SIZES, whole=True)
-        self._given_time = None if time_key is None else cells.numbers(time_key)
+        if time_key is not None:
+            cells.numbers(time_key)  # a wrong key fails before an embedding is computed
         names = as_names(root)
         groups = cells.root(names)
         self.cells = cells
         self.settings: dict[str, Any] = {"root": names, "grid": grid, "time_key": time_key}
         self.grid = build_grid(cells.embedding, grid)
-        self.projection = Projection(self.grid)
+        self.projection = Projection(self.grid, cells.order)
         self._warn_of_lost_cells()
 
         piece = walks.patches(self.grid.neighbour, ~self.grid.boundary)
@@ -55,10 +57,8 @@ class Landscape:
         rooted = np.unique(piece[self.root & ~self.grid.boundary])
         self.bridges = find_bridges(self.grid, piece, rooted, lambda: cells.latent)
         self.neighbour = with_bridges(self.grid, self.bridges)
-        self.terminal = self.grid.boundary & ~self.root
         self._announce_bridges()
 
-        self.graph = walks.walk_graph(self.grid, self.terminal, self.bridges)
         origins = walks.root_samples(self.grid, self.graph, roots)
         self.origins = np.concatenate(origins)
         self.longest_walk = walks.longest_walk(self.graph, origins)
@@ -74,6 +74,15 @@ class Landscape:
                     stacklevel=2,
                 )
 
+    @cached_property
+    def terminal(self) -> np.ndarray:
+        return self.grid.boundary & ~self.root
+
+    @cached_property
+    def graph(self) -> sparse.csr_matrix:
+        """The length of each move."""
+        return walks.walk_graph(self.grid, self.terminal, self.bridges)
+
     @property
     def gamma(self) -> float:
         """The paper's 0.9 for a 50-step tissue, scaled so that grid size leaves values alone."""
@@ -82,8 +91,9 @@ class Landscape:
     @cached_property
     def cell_time(self) -> np.ndarray:
         """Each cell's pseudotime in [0, 1]."""
-        if self._given_time is not None:
-            return unit_range(np.where(np.isfinite(self._given_time), self._given_time, np.nan))
+        if self.settings["time_key"] is not None:
+            given = self.cells.numbers(self.settings["time_key"])
+            return unit_range(np.where(np.isfinite(given) & self.projection.placed, given, np.nan))
         return unit_range(self.projection.to_cells(self.time))
 
     @cached_property
@@ -150,7 +160,7 @@ class Landscape:
         if highest == 0:
             raise InputError(
                 f"{name!r} owns no grid node: its {member.sum()} cells lie apart from all others "
-                "or have no place in the embedding. Try another embedding or a coarser grid."
+                "or have no place in the embedding. Try another embedding or grid= (--grid)."
             )
         return np.where(share >= highest / 2, share, 0)
 

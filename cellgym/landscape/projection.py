@@ -14,9 +14,9 @@ CHUNK = 100_000
 class Projection:
     """Both directions as sparse matrices, so that many columns cost little more than one."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, order: np.ndarray) -> None:
         self.placed = np.isfinite(grid.cells).all(axis=1)
-        self._grid = grid
+        self._grid, self._order = grid, order  # which settles ties between cells in one place
 
         node_tree = KDTree(grid.position)
         points = np.nan_to_num(grid.cells)
@@ -38,7 +38,8 @@ class Projection:
         With ``among``, only the cells of those rows count.
         """
         grid = self._grid
-        kept = np.flatnonzero(~grid.stray) if among is None else among[grid.home[among] >= 0]
+        kept = self._order if among is None else among
+        kept = kept[grid.home[kept] >= 0]
         tree = KDTree(grid.cells[kept], balanced_tree=False)
         distance, near = _nearest(tree, grid.position, neighbours)
         shape = (grid.n_nodes, len(grid.cells))
@@ -72,7 +73,8 @@ class Projection:
 def unit_range(values: np.ndarray) -> np.ndarray:
     """Rescale each column to [0, 1] (Eq 32). A constant column becomes zero."""
     low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
-    varies = high - low > 1e-6 * np.abs(high)  # anything less is rounding
+    rounding = 1e-6 if values.dtype == np.float32 else 1e-12
+    varies = high - low > rounding * np.abs(high)
     return (values - low) / np.where(varies, high - low, np.inf).astype(values.dtype)
 
 

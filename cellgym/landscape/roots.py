@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cellgym.data.capture import capture_times
-from cellgym.data.cells import VELOCITY_TIME, Cells, Names, as_names
+from cellgym.data.cells import Cells
+from cellgym.data.keys import VELOCITY_TIME, Names, as_names
 from cellgym.messages import InputError, listing, notice
 
 CAPTURE_KEYS = ("capture_time", "timepoint", "time_point", "day", "hour", "stage")
@@ -78,7 +79,8 @@ def _by_velocity(cells: Cells) -> Root:
 
 def _earliest(cells: Cells, lateness: np.ndarray, source: str) -> str:
     """Name the cluster that comes first or, with no clusters, a typical early cell."""
-    rank = pd.Series(lateness).where(np.isfinite(lateness)).rank(pct=True)
+    placed = np.isfinite(cells.embedding[:, 0]) if cells.keys["embedding"] else True
+    rank = pd.Series(lateness).where(np.isfinite(lateness) & placed).rank(pct=True)
     if rank.nunique() < 2:
         raise InputError(f"{source!r} is missing or the same for every cell, so it gives no root.")
     if cells.keys["cluster_key"] is not None:

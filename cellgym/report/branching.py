@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
-from cellgym.data.cells import VELOCITY_TIME, Cells
+from cellgym.data.cells import Cells
+from cellgym.data.keys import VELOCITY_TIME
 from cellgym.messages import InputError, require_choice
 from cellgym.report.embedding import PALETTE, cluster_colours
 from cellgym.report.style import STYLE

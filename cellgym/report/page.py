@@ -14,10 +14,10 @@ from anndata import AnnData
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from cellgym.analysis.everything import DRIVERS_FOLLOWED, TABLES
-from cellgym.analysis.record import table_of
-from cellgym.data.cells import as_names
+from cellgym.analysis.everything import DRIVERS_FOLLOWED
+from cellgym.analysis.record import TABLES, table_of
 from cellgym.data.files import staged
+from cellgym.data.keys import as_names
 from cellgym.env.rewards import MODES
 from cellgym.messages import silenced
 from cellgym.report import charts, maps

@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
-from cellgym.data.cells import VELOCITY_TIME, Cells
+from cellgym.data.cells import Cells
 from cellgym.data.flow import embedded_velocity
+from cellgym.data.keys import VELOCITY_TIME
 from cellgym.data.matrices import dense
 from cellgym.messages import InputError, listing, notice, require_choice, silenced
 from cellgym.report.embedding import PALETTE, CellMap, cluster_colours

@@ -32,14 +32,19 @@ class Harness:
     def read(self, name: str) -> AnnData:
         return anndata.read_h5ad(self.path(name))
 
-    def peer(self, script: str, name: str, job: dict[str, Any]) -> dict[str, Any]:
-        """Run a script of scripts/peers on a job, once, and return its result."""
+    def peer(
+        self, script: str, name: str, job: dict[str, Any], limit: float | None = None
+    ) -> dict[str, Any]:
+        """Run a script of scripts/peers, once. Past ``limit`` seconds, its result is {}."""
         job_file, result, log = (self.out / f"{name}.{end}" for end in ("job", "json", "log"))
         if name not in self._done and not (self.reuse_peers and result.exists()):
             job_file.write_text(json.dumps(job, default=str))
             with log.open("w") as output:
                 command = [self.peers, PEER_SCRIPTS / script, job_file, result]
-                subprocess.run(command, stdout=output, stderr=output, check=True)
+                try:
+                    subprocess.run(command, stdout=output, stderr=output, check=True, timeout=limit)
+                except subprocess.TimeoutExpired:
+                    result.write_text("{}")
         self._done.add(name)
         return json.loads(result.read_text())
 

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from scipy.stats import bootstrap, pearsonr, spearmanr
 
 from benchmarks.harness import Harness, print_table, ratio, seconds
-from benchmarks.tissues import LARRY, peer_fates
+from benchmarks.tissues import LARRY, PATIENCE, peer_fates
 from cellgym import fate, simulate
 
 FATES = ["Fate A", "Fate B", "Fate C"]
@@ -39,9 +39,14 @@ def against_peers(harness: Harness) -> None:
             )
         results = {"cellgym": ours}
         for method, name in PEERS.items():
+            if method == "cellrank_clusters" and "CellRank" not in results:
+                continue
             lineages = {leaf: [leaf] for leaf in FATES}
             jobs = [(adata, lineages, adata.obs["true_time"].to_numpy()) for adata in tissues]
             found = peer_fates(harness, f"{method}-{cells}", method, jobs)
+            if not found:
+                rows.append([f"{cells:,}", name, f"no result in {PATIENCE}", *[""] * 5])
+                continue
             results[name] = [
                 [r["seconds"], *_scores(a, r["time"], r["fate"])]
                 for a, r in zip(tissues, found, strict=True)

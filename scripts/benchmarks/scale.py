@@ -11,7 +11,8 @@ from anndata.io import read_elem
 from benchmarks.harness import CELLGYM, Harness, in_new_process, print_table, ratio, seconds
 from cellgym import fate
 from cellgym.analysis.fate import cell_table
-from cellgym.data.files import read, write_csv, write_h5ad
+from cellgym.data.files import write_csv, write_h5ad
+from cellgym.data.reading import read
 
 SIZES = [10_000, 100_000, 1_000_000]
 COMPARED, PEER_GENES = 100_000, 4

@@ -31,6 +31,7 @@ TISSUES = {
     "pancreas": Tissue("Ductal", {"Beta": ["Beta"]}, "Gcg"),
 }
 LARRY: dict[str, Any] = {"root": "root", "lineages": ["Neutrophil", "Monocyte"]}
+PATIENCE = 480  # seconds, for a peer of fate probabilities
 
 
 def peer_fates(
@@ -57,7 +58,7 @@ def peer_fates(
             lateness=lateness,
         )
     job = {"method": method, "warm_up": files[0], "files": files[1:]}
-    return harness.peer("run_fates.py", name, job)["results"]
+    return harness.peer("run_fates.py", name, job, PATIENCE).get("results", [])
 
 
 def scrl_times(harness: Harness, name: str) -> dict[str, Any]:

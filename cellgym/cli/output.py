@@ -1,0 +1,80 @@
+"""The folder that a command writes into."""
+
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cellgym.messages import InputError
+
+MANIFEST = ".cellgym-files.json"
+SIGNATURES = {"run": "cells.csv", "velocity": "velovae.npz"}  # both write result.h5ad
+
+
+@dataclass(frozen=True)
+class Output:
+    """``own`` are glob patterns of the files that the command replaces.
+
+    ``common`` are names that users' files may have too. They are replaced only if it wrote them.
+    """
+
+    folder: Path
+    command: str
+    own: Sequence[str]
+    common: Sequence[str] = ()
+
+    def check(self, *inputs: Path | None) -> None:
+        """Refuse, before any work, a folder that cannot be made or that would lose something."""
+        folder, sources = self.folder, [path for path in inputs if path and path.exists()]
+        if any(folder.resolve().is_relative_to(path.resolve()) for path in sources):
+            raise InputError("--out must not be the input, or lie inside it.")
+        if blocking := next((p for p in (folder, *folder.parents) if p.is_file()), None):
+            raise InputError(f"--out must be a folder, but {str(blocking)!r} is a file.")
+        for file in (file for name in (*self.own, *self.common) for file in folder.glob(name)):
+            if file.exists() and any(file.samefile(path) for path in sources):
+                raise InputError(f"{str(file)!r} is the input and would be replaced; change --out.")
+        for name in set(self.common) - set(self._written_before()):
+            if (folder / name).exists():
+                raise InputError(
+                    f"{str(folder / name)!r} is not from an earlier cellgym {self.command}, "
+                    "and would be replaced; move it, or change --out."
+                )
+        for other, name in SIGNATURES.items():
+            rival = other != self.command and self.command in SIGNATURES
+            if rival and (folder / name).exists() and (folder / "result.h5ad").exists():
+                raise InputError(
+                    f"{str(folder)!r} holds the results of cellgym {other}; change --out."
+                )
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield an empty folder whose files replace the earlier ones once all are whole."""
+        from filelock import FileLock
+
+        from cellgym.data.files import staged
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".cellgym.lock"):
+            self.check()  # another run may have finished meanwhile
+            for killed in self.folder.glob(".unfinished-*"):
+                shutil.rmtree(killed)
+            with staged(self.folder, [*self.own, *self.common], ".unfinished-") as folder:
+                yield folder
+                names = sorted(file.name for file in folder.iterdir())
+                if self.common:
+                    (folder / MANIFEST).write_text(json.dumps(names))
+        print("Wrote", *(self.folder / name for name in names), sep="\n  ")
+
+    def _written_before(self) -> list[str]:
+        file = self.folder / MANIFEST
+        return json.loads(file.read_text()) if file.exists() else []
+
+
+def print_tensorboard_command(logs: Path) -> None:
+    program = Path(sys.executable).with_name("tensorboard")
+    command = [str(program) if program.exists() else program.name, "--logdir", str(logs)]
+    print(f"See the training with\n  {shlex.join(command)}")
