@@ -271,14 +271,15 @@ class A2C(Agent, sb3.A2C):
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[np.ndarray, Any]:
-        """Choose actions as SB3 does, but only among those that ``action_masks`` allows."""
+        """With no masks, this is SB3's own, which also serves continuous actions."""
         if action_masks is None:
-            return super().predict(observation, state, episode_start, deterministic)
-        logits = self.outputs(observation)[0]
+            return self.policy.predict(observation, state, episode_start, deterministic)
+        return super().predict(observation, state, episode_start, deterministic, action_masks)
+
+    def _choose(self, logits: np.ndarray, deterministic: bool, masks: Any) -> np.ndarray:
         if not deterministic:  # the largest logit under Gumbel noise is a draw from the softmax
             logits = logits - _array(torch.empty(logits.shape).exponential_().log())
-        actions = best_action(logits, action_masks)
-        return actions if self._is_batch(observation) else actions.squeeze(), state
+        return best_action(logits, masks)
 
     def dump_logs(self, iteration: int = 0) -> None:
         self._record_progress()

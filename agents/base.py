@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from cellgym.agents.callbacks import ProgressBar
 from cellgym.agents.evaluation import evaluate_preferences
+from cellgym.agents.exploration import epsilon_greedy
 from cellgym.agents.policies import NodeMemory, remember_nodes
 from cellgym.agents.rollouts import Rollouts
 from cellgym.agents.unwrapping import bare_task, tasks_in
@@ -57,6 +58,22 @@ class Agent(BaseAlgorithm):
     def state_values(self, observations: np.ndarray) -> np.ndarray:
         """Return the learned value of each of a batch of observations."""
         return self.outputs(observations)[1]
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, Any]:
+        """Choose actions as SB3 does, but only among those that ``action_masks`` allows."""
+        actions = self._choose(self.outputs(observation)[0], deterministic, action_masks)
+        return actions if self._is_batch(observation) else actions.squeeze(), state
+
+    def _choose(self, preferences: np.ndarray, deterministic: bool, masks: Any) -> np.ndarray:
+        epsilon = 0 if deterministic else self.exploration_rate  # type: ignore[attr-defined]
+        return epsilon_greedy(preferences, epsilon, masks)
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         """Save the model. An earlier file is replaced only once the new one is whole."""

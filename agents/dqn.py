@@ -216,19 +216,6 @@ class DQN(Agent, sb3.DQN):
             q = self.q_net(self.policy.obs_to_tensor(observations)[0]).cpu().numpy()
         return q, q.max(axis=1)
 
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> tuple[np.ndarray, Any]:
-        """Choose actions as SB3 does, but only among those that ``action_masks`` allows."""
-        epsilon = 0 if deterministic else self.exploration_rate
-        actions = epsilon_greedy(self.outputs(observation)[0], epsilon, action_masks)
-        return actions if self._is_batch(observation) else actions.squeeze(), state
-
     def dump_logs(self) -> None:
         self._record_progress()
         super().dump_logs()

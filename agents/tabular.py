@@ -213,19 +213,6 @@ class TabularQ(Agent):
             q = self.q[self.states.nearest(np.reshape(observations, (-1, width)))]
         return q, q.max(axis=1)
 
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> tuple[np.ndarray, Any]:
-        """Choose ε-greedily, or greedily if ``deterministic``, among the allowed actions."""
-        epsilon = 0 if deterministic else self.exploration_rate
-        actions = epsilon_greedy(self.outputs(observation)[0], epsilon, action_masks)
-        return actions if self._is_batch(observation) else actions.squeeze(), state
-
     def dump_logs(self) -> None:
         self._record_progress()
         seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)

@@ -11,6 +11,8 @@ from benchmarks.harness import Harness
 from cellgym.messages import silenced
 
 SECTIONS = [
+    "start",
+    "features",
     "fate",
     "probabilities",
     "analyses",

@@ -10,7 +10,7 @@ FATES = ["Fate A", "Fate B", "Fate C"]
 
 def experiment(seed, effect=None):
     """Three knock-out and three wild-type animals, and a gene that drives Fate B."""
-    adata, rng = simulate(2400, 60, seed=seed), np.random.default_rng([seed, 1])
+    adata, rng = simulate(3000, 60, seed=seed), np.random.default_rng([seed, 1])
     animal = rng.integers(6, size=adata.n_obs)
     adata.obs["animal"], adata.obs["genotype"] = animal, np.where(animal < 3, "KO", "WT")
     gene = adata.var.query("role == 'driver' and cell_type == 'Fate B'").index[0]
@@ -19,7 +19,7 @@ def experiment(seed, effect=None):
         counts[animal < 3, column] = rng.binomial(counts[animal < 3, column].astype(int), 0.3)
         adata.X = sparse.csr_matrix(counts)
     if effect == "cells":
-        lost = (animal < 3) & (adata.obs["cell_type"] == "Fate B") & (rng.random(2400) < 0.7)
+        lost = (animal < 3) & (adata.obs["cell_type"] == "Fate B") & (rng.random(3000) < 0.7)
         adata = adata[~lost].copy()
     return fate(adata, root="Stem", lineages=FATES, genes=gene, grid=25), gene
 
@@ -77,6 +77,9 @@ def test_donors_seen_in_both_conditions_are_paired():
     adata, _ = experiment(54)
     adata.obs["donor"] = adata.obs["animal"] % 3
     assert set(tl.conditions(adata, "genotype", "donor", reference="KO")["test"]) == {"paired t"}
+    adata.obs.loc[adata.obs["animal"] == 0, "donor"] = np.nan
+    row = tl.conditions(adata, "genotype", "donor").iloc[0]
+    assert row[["test", "samples", "reference_samples"]].tolist() == ["paired t", 2, 2]
 
 
 def test_batches_that_mimic_the_condition_are_named(recwarn):
@@ -87,3 +90,23 @@ def test_batches_that_mimic_the_condition_are_named(recwarn):
     assert not adata.uns["cellgym"]["analyses"]["conditions"]["confounding"]
     with pytest.warns(UserWarning, match="'animal' are confounded with 'genotype'"):
         tl.conditions(fate(adata, batch_key="animal", **options), "genotype")
+
+
+def test_a_small_third_condition_and_missing_scores_disturb_nothing():
+    adata, gene = experiment(56, "cells")
+    adata.obs["dose"] = 10 + adata.obs["true_lateral"] / 100
+    adata.obs.loc[(adata.obs["animal"] == 0) & (np.arange(adata.n_obs) % 2 == 0), "dose"] = np.nan
+    fate(adata, root="Stem", lineages=FATES, genes=gene, scores="dose", grid=25)
+    before = tl.conditions(adata, "genotype", "animal")
+    curves = adata.uns["cellgym"]["condition_trends"].query("measure == 'score'")
+    np.testing.assert_allclose(curves["mean"], 10, atol=0.05)
+    adata.obs.loc[adata.obs_names[:26], ["genotype", "animal"]] = "other", 9
+    after = tl.conditions(adata, "genotype", "animal").query("condition == 'KO'")
+    np.testing.assert_allclose(after["difference"], before["difference"], atol=0.06)
+
+
+def test_without_replicates_chance_tells_an_effect_from_noise():
+    adata, gene = experiment(57, "expression")
+    table = tl.conditions(adata, "genotype")
+    beyond = table["effect_size"].abs() > 2 * table["chance"]
+    assert set(table["target"][beyond]) == {gene}

@@ -4,6 +4,7 @@ import gzip
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -83,6 +84,10 @@ def test_a_geo_folder_of_several_samples(tissue, tmp_path):
     assert found.obs["sample"].value_counts().to_dict() == {"GSM1_wt": 500, "GSM2_ko": 500}
     assert found.obs_names.is_unique and (found.X[500:] != tissue.X[400:]).nnz == 0
     assert read(tmp_path / "GSM2_ko_matrix.mtx.gz").n_obs == 500
+    write_10x(tmp_path / "solo" / "raw", tissue)
+    write_10x(tmp_path / "solo" / "filtered", tissue[:50])
+    with pytest.raises(InputError, match="Name one of the matrices"):
+        read(tmp_path / "solo")
     (tmp_path / "GSM1_wt_barcodes.tsv.gz").unlink()
     with pytest.raises(InputError, match=r"needs 'GSM1_wt_barcodes\.tsv'"):
         read(tmp_path)
@@ -117,6 +122,14 @@ def test_a_file_of_the_wrong_type(name, message, command, tmp_path):
     with h5py.File(tmp_path / name, "w") as file:
         file["weights"] = [1]
     assert "another kind" in command("inspect", tmp_path / name, fails=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_zarr_folder_that_lost_a_chunk(tissue, tmp_path):
+    tissue.write_zarr(tmp_path / "cells.zarr")
+    max((tmp_path / "cells.zarr/X/data").rglob("[0-9]"), key=Path.is_file).unlink()
+    with pytest.raises(InputError, match="part of 'X' is missing"):
+        read(tmp_path / "cells.zarr")
 
 
 def enormous_sparse(file):

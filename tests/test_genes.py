@@ -118,6 +118,11 @@ def test_metrics_by_hand():
     silhouette = np.mean([1 - 1 / 10.5, 1 - 1 / 9.5])
     expected = {"ARI": 1, "NMI": 1, "ASW": silhouette, "CH": 100 / (1 / 2), "DB": 1 / 10}
     assert tl.cluster_scores(values, labels).to_dict() == pytest.approx(expected)
+    with_gaps = tl.cluster_scores([*values, np.nan, 5], [*labels, "a", None])
+    assert with_gaps.to_dict() == pytest.approx(expected)
+    assert tl.manifold_alignment(
+        [1, 2, 3, np.nan], [[1, 3], [2, 2], [3, 1], [0, 9]]
+    ) == pytest.approx(1)
     table = pd.DataFrame({"ARI": [0.2, 0.6, 0.3], "DB": [1.0, 3.0, 2.0]})
     assert tl.overall_score(table).tolist() == pytest.approx([0.5, 0.5, 0.375])
     square = np.array([[2, 1], [2, -1], [-2, 1], [-2, -1.0]])
@@ -129,5 +134,9 @@ def test_metrics_by_hand():
 def test_analyses_refuse_results_of_other_cells():
     with pytest.raises(InputError, match="have changed"):
         tl.drivers(mapped()[:2000].copy())
+    adata = fate(mapped().copy(), root="Stem", scores="true_time")
+    adata.obs["true_time"] **= 2
+    with pytest.raises(InputError, match="have changed"):
+        tl.trends(adata)
     with pytest.raises(InputError, match=r"run cellgym\.fate"):
         tl.trends(strip())

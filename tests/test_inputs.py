@@ -103,6 +103,7 @@ SAME = {
     "logged": logged,
     "log2 of CPM": lambda adata: logged(adata, 1e6, 2),
     "logged, not normalised": x_as(lambda x: x.log1p()),
+    "log2, not normalised": x_as(lambda x: x.log1p() / np.log(2)),
     "normalised, not logged": lambda adata: sc.pp.normalize_total(adata, target_sum=1),
     "gene only in raw": gene_only_in_raw,
     "numbered genes": numbered_genes,

@@ -47,6 +47,7 @@ AS_PEOPLE_SAVE = {
     "stray spaces": saved(sep="\t").replace("\t", " \t ").replace("\n", " \n"),
     "spaces before quotes": saved(quoting=1).replace('","', '", "'),
     "a title": "sep=;\nMy cells;;;\n" + saved(sep=";"),
+    "a title with commas": "Exported by Ann, 2024\n# R, v4\n" + saved(),
     "a trailing separator": saved().replace("\n", ",\n"),
     "R's write.csv": saved(quoting=2).replace('"Barcode"', '""'),
     "R's write.table": saved(quoting=2, sep=" ").replace('"Barcode" ', ""),
@@ -78,10 +79,13 @@ def test_a_table_gives_the_clean_result(form, tmp_path):
         (saved().replace('"', "").encode(), "Line 3 .* does not fit"),
         (saved().replace("T cell", '"T cell', 1).encode(), "stray quote"),
         (b"", "no rows"),
+        (b"bc,l\nNA,NA\nNA,NA\n", "needs a column of barcodes"),
+        (f"bc;n\n{BARCODES[0]};900\n{BARCODES[1]};2.293\n".encode(), "'2.293' could be decimal"),
+        (saved().replace("1.125", "far").encode(), "must be numbers, not 'far'"),
         (b"Barcode,type\nTTTTTTTTTTTT-1,x\n", f"has '{BARCODES[0]}-1'.* file 'TTTTTTTTTTTT-1'"),
         ((saved() + f"{BARCODES[0]}-1,other,0,0\n").encode(), f"1 barcodes .*'{BARCODES[0]}'"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_an_unclear_table_names_the_cause(content, message, tmp_path):
     (tmp_path / "labels.csv").write_bytes(content)
@@ -154,5 +158,47 @@ def test_barcodes_shared_between_samples_join_within_them(tmp_path):
     ]
     with pytest.raises(InputError, match=f"100 barcodes .*'{shared[0]}'.*--sample"):
         read(adata, looms=looms)
-    read(adata, looms=looms, sample_key="animal")
+    for loom in looms:
+        read(adata, looms=loom, sample_key="animal")
     assert (adata.layers["spliced"] != small_tissue().layers["spliced"][:200]).nnz == 0
+
+
+@pytest.mark.parametrize("name", ["ko.csv", "ko_1.csv", "ko/labels.csv"])
+def test_one_samples_table_goes_to_that_sample_whatever_its_suffix(name, tmp_path):
+    adata, file = cells(40), tmp_path / name
+    adata.obs_names = (BARCODES[:20] + "-1").append(BARCODES[:20] + "-2")
+    adata.obs["animal"] = np.repeat(["ctrl", "ko"], 20)
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(saved())
+    with pytest.raises(InputError, match="could be any of several cells"):
+        read(adata, tables=file)
+    labelled = read(adata, tables=file, sample_key="animal").obs["Cell type"].notna()
+    assert labelled.tolist() == [False] * 20 + [True] * 20
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("LPS_1h_S{}", "PAM_6h_S{}"), ("cell_{}", "{}"), ("{}", "{}")]
+)
+def test_wells_of_another_plate_and_row_numbers_do_not_match(ours, theirs):
+    with pytest.raises(InputError, match="do not match"):
+        match_cells(
+            pd.Index(map(ours.format, range(96))), pd.Index(map(theirs.format, range(1, 97))), "it"
+        )
+
+
+def test_coordinates_are_told_from_other_columns(tmp_path):
+    xy = table().drop(columns="Cell type").set_axis(["Barcode", "x", "y"], axis=1)
+    xy.to_csv(tmp_path / "one.csv", index=False)
+    xy.assign(x=-xy["x"]).to_csv(tmp_path / "two.csv", index=False)
+    more = dict.fromkeys(
+        ["NPC1", "NPC2", "n.x", "n.y", "umapcca_1", "umapcca_2"], xy["x"].replace(-1, np.inf)
+    )
+    table()[["Barcode"]].assign(**more, kind="T;CD4").to_csv(tmp_path / "three.csv", index=False)
+    adata = read(cells(), tables=sorted(tmp_path.glob("*.csv")))
+    assert set(adata.obsm) == {"X_one", "X_two", "X_umapcca"}
+    assert list(adata.obs) == ["NPC1", "NPC2", "n.x", "n.y", "kind"]
+    assert (adata.obsm["X_one"][0, 0], adata.obsm["X_two"][0, 0], adata.obs["kind"].iloc[0]) == (
+        -1,
+        1,
+        "T;CD4",
+    )

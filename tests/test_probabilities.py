@@ -50,7 +50,7 @@ def test_fates_that_nobody_named_share_the_last_column(tissue):
     np.testing.assert_allclose(tissue.obs["cellgym_entropy"], entropy(probabilities.T), atol=1e-5)
     by_type = pd.Series(probabilities[:, 0]).groupby(tissue.obs["cell_type"].to_numpy()).mean()
     expected = {"Stem": 1 / 3, "Progenitor": 1 / 2, "Fate A": 0, "Fate B": 1, "Fate C": 0}
-    assert by_type.to_dict() == pytest.approx(expected, abs=0.1)
+    assert by_type.to_dict() == pytest.approx(expected, abs=0.07)
 
 
 @pytest.mark.parametrize("rest", [np.nan, "undifferentiated"])
@@ -117,3 +117,23 @@ def test_a_root_is_proposed_from_evidence_and_otherwise_asked_for(tissue):
             "Stem",
             *evidence,
         ]
+
+
+def test_a_small_island_of_another_type_is_another_fate():
+    band, rng = strip(), np.random.default_rng(0)
+    xy = np.vstack([band.obsm["X_umap"], rng.normal((4, 4), 0.05, (8, 2))])
+    adata = fate(points(xy, [*band.obs["cell_type"], *["glia"] * 8]), root="early", lineages="late")
+    assert adata.obsm["cellgym_fate"][-8:, 1].min() == 1
+
+
+def test_an_island_is_chosen_where_its_bridge_begins(tissue):
+    tissue.obsm["X_tree"][tissue.obs["cell_type"] == "Fate A"] += [6, 0]
+    point = tl.decision_points(fate(tissue, root="Stem", lineages=FATES)).iloc[0]
+    assert point["cluster"] == "Stem" and tissue.obs["true_time"][point["cell"]] > 4
+
+
+def test_a_root_that_the_picture_scatters_is_reported():
+    adata = strip()
+    adata.obs["cell_type"] = np.where(np.arange(900) % 3, adata.obs["cell_type"], "root")
+    with pytest.warns(UserWarning, match="scatters the root"):
+        fate(adata, root="root", lineages="late")

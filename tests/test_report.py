@@ -131,6 +131,15 @@ def test_each_plot_draws_on_the_axes_given(name, arguments):
     ax.figure.draw_without_rendering()  # a label read as a formula would raise
 
 
+def test_the_page_warns_only_of_results_that_changed(tissue, tmp_path):
+    tissue.obsm["X_noise"] = np.random.default_rng(0).random((900, 2))
+    fate(tissue, root="Stem", genes="gene1")
+    for embeddings, verdict in [([], "No result changed"), (["noise"], "changed a good deal")]:
+        tl.stability(tissue, resamples=1, grids=[], embeddings=embeddings)
+        pl.report(tissue, tmp_path / "report.html")
+        assert verdict in (tmp_path / "report.html").read_text()
+
+
 def test_a_plot_names_the_analysis_that_it_needs(tissue):
     with pytest.raises(InputError, match=r"run cellgym\.tl\.decision_points"):
         pl.commitment(fate(tissue, root="Stem"))

@@ -155,6 +155,8 @@ def test_two_runs_do_not_mix_and_spare_the_users_files(command, tissue_file, tmp
     assert "results of cellgym run" in command("velocity", *task, fails=True)
     (out / "conditions.csv").write_text("mine")
     assert "not from an earlier cellgym run" in command("run", *task, fails=True)
+    (tmp_path / "metrics.csv").write_text("mine")
+    assert "not from an earlier" in command("velocity", tissue_file, "--out", tmp_path, fails=True)
     assert "is the input" in command("run", *task, "--table", out / "cells.csv", fails=True)
     assert "not be the input" in command("run", tissue_file, "--out", tissue_file, fails=True)
 

@@ -56,6 +56,8 @@ def test_harmony_removes_a_planted_batch_effect():
         > predictable(adata.obsm["X_umap_harmony"], lane)
     )
     assert spearmanr(adata.obs["cellgym_pseudotime"], adata.obs["true_time"]).statistic > 0.9
+    assert fate(adata, root="Stem").uns["cellgym"]["latent"] == "X_pca"
+    assert not [key for key in adata.obsm if "harmony" in key]
 
 
 def test_rewards_without_labels(tissue):

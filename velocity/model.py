@@ -118,11 +118,13 @@ class VeloVAE:
         held_out = distinct(self.adata.obs_names)[
             sample.rows[prepared.observed.held_out.cpu().numpy()]
         ]
+        # Training saw the genes by name; results list them as the data does.
+        genes = np.argsort(distinct(self.adata.var_names).get_indexer(prepared.preprocessing.genes))
         self._fitted = Fitted(
             settings,
-            prepared.preprocessing,
+            prepared.preprocessing.of_genes(genes),
             prepared.features,
-            network,
+            network.of_genes(genes),
             prepared.direction,
             np.array(held_out, dtype=str),
             self._evidence,

@@ -1,6 +1,6 @@
 """Choosing genes, normalising, and smoothing each cell over its neighbours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -58,6 +58,12 @@ class Preprocessing:
             sizes.T,
         )
         return fitted, Normalised(values, sizes)
+
+    def of_genes(self, order: np.ndarray) -> Self:
+        """Return the same, with the genes in another order."""
+        return replace(
+            self, **{name: getattr(self, name)[order] for name in ("genes", "centre", "axes")}
+        )
 
     def normalise(self, counts: Counts, columns: np.ndarray) -> Normalised:
         if counts.spliced.shape[1] == self.n_source_genes:

@@ -49,9 +49,8 @@ def shown_genes(fitted: Fitted, adata: AnnData, asked: list[str]) -> np.ndarray:
 
 def fitted_genes(fitted: Fitted, adata: AnnData, names: list[str]) -> np.ndarray:
     """Find genes among those of the model, with -1 for any that it lacks."""
-    expression, columns = Expression(adata), pd.Index(fitted.columns_in(adata))
-    places = [expression.locate(name) for name in names]
-    return columns.get_indexer([-1 if matrix.name == "raw.X" else at for matrix, at in places])
+    expression = Expression(adata)
+    return pd.Index(fitted.columns_in(adata)).get_indexer([*map(expression.column_in_var, names)])
 
 
 def predict(adata: AnnData, fitted: Fitted, shown: np.ndarray) -> AnnData:

@@ -11,9 +11,9 @@ from cellgym.data.cells import Cells
 from cellgym.data.flow import embedded_velocity
 from cellgym.data.keys import VELOCITY_TIME
 from cellgym.data.matrices import dense
-from cellgym.messages import InputError
 from cellgym.velocity import metrics
 from cellgym.velocity.counts import Layers
+from cellgym.velocity.record import velocity_record
 from cellgym.velocity.transitions import Edges, edges_among
 
 STEPS = range(1, 6)
@@ -28,9 +28,7 @@ def scorecard(
     embedding: str | None = None,
 ) -> pd.Series:
     """Score the fit, the time and the velocity, given the known (source, target) transitions."""
-    if "velovae" not in adata.uns:
-        raise InputError("There is no velocity to score; run VeloVAE(adata).train().annotate().")
-    record = adata.uns["velovae"]
+    record = velocity_record(adata, needed=True)
     cells = Cells(
         adata, cluster_key=cluster_key or record["cluster_key"] or None, embedding=embedding
     )

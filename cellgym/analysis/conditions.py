@@ -1,6 +1,7 @@
 """Conditions and time courses on one shared grid (sections 3.8 and 3.9)."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +14,12 @@ from cellgym.analysis.statistics import binned
 from cellgym.analysis.study import Results, Study
 from cellgym.analysis.trends import BINS
 from cellgym.env.rewards import MODES, Goal
-from cellgym.landscape.projection import NEIGHBOURS
 from cellgym.messages import require_range
 
 LARGEST_PART = 2000
-MOST_PARTS = 4  # of each sample
+MOST_PARTS = 8  # of each sample
+MOST_CELLS = 8000
+SHUFFLES = 9
 
 
 def conditions(
@@ -33,7 +35,8 @@ def conditions(
     Every sample's rewards come from its own cells and are solved on the shared grid, so a change
     in expression shows even where no cell has moved. Each sample's mean is one observation of a
     t-test: Welch's, or a paired one if both conditions have the same samples. Without two samples
-    on each side there are effect sizes, but no intervals or p-values.
+    on each side there are effect sizes, but no intervals or p-values; ``chance`` is then the
+    largest effect size in nine shuffles of the cells.
 
     Args:
         sample_key: the obs column of biological replicates, such as animals or donors.
@@ -49,23 +52,35 @@ def conditions(
     if confounding:
         warnings.warn(confounding, stacklevel=2)
 
-    measures = _Measures(study, design)
-    means, variances, curves = [], [], []
-    for rows, condition in zip(design.rows, design.units["condition"], strict=True):
-        rows, values = measures.of(rows)
-        means.append(np.nanmean(values, axis=0, dtype=float))
-        variances.append(np.nanvar(values, axis=0, dtype=float))
-        curve = binned(study.time[rows], np.nan_to_num(values), np.ones(len(rows)), bins)
-        curves.append(curve.assign(condition=condition))
+    measures, tests = _Measures(study, design), []
+    curves: dict[int, pd.DataFrame] = {}
+    for name in design.conditions[1:]:
+        own, base, paired = design.against_reference(name)
+        groups = [design.rows[unit] for unit in (*own, *base)]
+        values = measures.of(groups)
+        test = _compare(values, len(own), paired)
+        test["chance"] = np.nan
+        if min(len(own), len(base)) == 1:
+            shuffles = (measures.of(mixed) for mixed in _shuffles(groups))
+            sizes = [_compare(each, len(own), paired)["effect_size"] for each in shuffles]
+            test["chance"] = np.abs(sizes).max(axis=0)
+        tests.append(
+            measures.labels.assign(condition=name, reference=design.conditions[0]).join(test)
+        )
+        for unit, rows, cells in zip((*own, *base), groups, values, strict=True):
+            curve = binned(study.time[rows[:MOST_CELLS]], cells, np.ones(len(cells)), bins)
+            curves.setdefault(unit, curve.assign(condition=design.units["condition"][unit]))
 
-    spread = np.sqrt(np.mean(variances, axis=0))
-    tests = [_compare(np.array(means), spread, design, name) for name in design.conditions[1:]]
-    table = pd.concat([measures.labels.join(test) for test in tests], ignore_index=True)
+    table = pd.concat(tests, ignore_index=True)
     table["q"], tested = np.nan, table["p"].notna()
     if tested.any():
         table.loc[tested, "q"] = stats.false_discovery_control(table["p"][tested])
 
-    store(study.adata, "condition_trends", _pooled(pd.concat(curves), measures.labels))
+    store(
+        study.adata,
+        "condition_trends",
+        _pooled(pd.concat(dict(sorted(curves.items()))), measures.labels),
+    )
     settings = {"condition_key": condition_key, "sample_key": sample_key, "bins": bins}
     settings |= {"reference": design.conditions[0], "confounding": confounding}
     return store(study.adata, "conditions", table, **settings)
@@ -76,16 +91,11 @@ class _Measures:
 
     def __init__(self, study: Study, design: Design) -> None:
         self.study, land = study, study.landscape
-        # A maximum over noisy rewards is larger for fewer cells, so all parts have one size.
-        self.size = min(LARGEST_PART, *map(len, design.rows))
-        self.used = np.sort(
-            np.concatenate([rows[: MOST_PARTS * self.size] for rows in design.rows])
-        )
         genes = [study.cells.expression.of(study.genes)] if study.genes else []
         self.levels = np.hstack([*genes, study.scores.to_numpy(np.float32)])
         pooled = land.projection.to_nodes(self.levels)
         self.lowest, self.range = pooled.min(axis=0), np.ptp(pooled, axis=0)
-        self.abundance = study.members[self.used].mean(axis=0) + 1e-9
+        self.abundance = study.members[np.concatenate(design.rows)].mean(axis=0) + 1e-9
         maps = (land.projection.to_cells(study.values(study.goals, m), study.rows) for m in MODES)
         self.scales = [(values.min(axis=0), np.ptp(values, axis=0) + 1e-12) for values in maps]
 
@@ -95,21 +105,28 @@ class _Measures:
         pairs += [("score", name) for name in study.scores] + [("pseudotime", "")]
         self.labels = pd.DataFrame(pairs, columns=["measure", "target"])
 
-    def of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows that were used, and their measures."""
-        study, count = self.study, min(MOST_PARTS, len(rows) // self.size)
-        parts = np.split(rows[: count * self.size], count)
-        goals = [goal for part in parts for goal in self._goals(part)]
-        rows, columns = rows[: MOST_PARTS * LARGEST_PART], []
+    def of(self, samples: list[np.ndarray]) -> list[np.ndarray]:
+        """Return cells × measures for each of the samples of one comparison."""
+        # A maximum over noisy rewards is larger for fewer cells, so all parts have one size.
+        size = min(LARGEST_PART, *map(len, samples))
+        return [self._of_sample(rows[:MOST_CELLS], size) for rows in samples]
+
+    def _of_sample(self, rows: np.ndarray, size: int) -> np.ndarray:
+        study, count, columns = self.study, min(MOST_PARTS, len(rows) // size), []
+        goals = [
+            goal for part in np.split(rows[: count * size], count) for goal in self._goals(part)
+        ]
         for mode, (low, span) in zip(MODES, self.scales, strict=True):
             values = study.values(goals, mode).reshape(-1, count, len(study.goals)).mean(axis=1)
             columns.append((study.landscape.projection.to_cells(values, rows) - low) / span)
         columns += [study.fate[rows, :-1], self.levels[rows], study.time[rows, None]]
-        return rows, np.hstack(columns)
+        return np.hstack(columns)
 
     def _goals(self, rows: np.ndarray) -> list[Goal]:
         study, projection = self.study, self.study.landscape.projection
-        weights = projection.weights_of_cells(min(NEIGHBOURS, len(rows) // 5), among=rows)[:, rows]
+        weights = projection.weights_of_cells(int(np.clip(len(rows) // 25, 5, 60)), among=rows)[
+            :, rows
+        ]
         # A lineage that has lost cells is worth less, even where its share of them is the same.
         members = study.members[rows]
         shares = weights @ (members * members.mean(axis=0) / self.abundance)
@@ -123,16 +140,25 @@ class _Measures:
         ]
 
 
-def _compare(means: np.ndarray, spread: np.ndarray, design: Design, condition: str) -> pd.DataFrame:
-    own, base, paired = design.against_reference(condition)
-    ours, theirs = means[own], means[base]
+def _shuffles(samples: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Deal the cells out again, at random, into samples of the same sizes."""
+    rng, samples = np.random.default_rng(0), [rows[:MOST_CELLS] for rows in samples]
+    for _ in range(SHUFFLES):
+        yield np.split(
+            rng.permutation(np.concatenate(samples)), np.cumsum([*map(len, samples)])[:-1]
+        )
+
+
+def _compare(values: list[np.ndarray], count: int, paired: bool) -> pd.DataFrame:
+    """Compare the first ``count`` samples with the others."""
+    frames = [pd.DataFrame(cells, dtype=float) for cells in values]
+    ours, theirs = np.split(np.array([frame.mean() for frame in frames]), [count])
+    spread = np.sqrt(np.mean([frame.var(ddof=0) for frame in frames], axis=0))
     difference = ours.mean(axis=0) - theirs.mean(axis=0)
-    table = pd.DataFrame(
-        {"condition": condition, "reference": design.conditions[0], "difference": difference}
-    )
+    table = pd.DataFrame({"difference": difference})
     table["effect_size"] = difference / np.where(spread > 0, spread, np.inf)
     table[["low", "high", "p"]] = np.nan
-    if replicated := min(len(own), len(base)) > 1:
+    if replicated := min(len(ours), len(theirs)) > 1:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # a measure may be constant
             test = (
@@ -143,7 +169,7 @@ def _compare(means: np.ndarray, spread: np.ndarray, design: Design, condition: s
             table["low"], table["high"] = test.confidence_interval()
         table["p"] = np.where(spread > 1e-6, test.pvalue, np.nan)
     kind = ("paired t" if paired else "Welch t") if replicated else "none: no replicates"
-    return table.assign(test=kind, samples=len(own), reference_samples=len(base))
+    return table.assign(test=kind, samples=len(ours), reference_samples=len(theirs))
 
 
 def _pooled(curves: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:

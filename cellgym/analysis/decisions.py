@@ -7,7 +7,7 @@ from scipy.optimize import isotonic_regression
 from cellgym.analysis.record import store
 from cellgym.analysis.study import Results, Study
 
-TIMES = np.linspace(0, 1, 101)
+TIMES = np.arange(101) / 100
 SMOOTHING = 0.015  # in pseudotime
 LEAST_RISE = 0.05
 COLUMNS = ["lineage", "pseudotime", "begins", "ends", "cell", "cluster", "x", "y", "instead_of"]
@@ -39,9 +39,12 @@ def find_decision_points(study: Study) -> pd.DataFrame:
         rise = rising - rising[0]
         if rise[-1] < LEAST_RISE:
             continue
-        begins, middle, ends = np.searchsorted(rise, rise[-1] * np.array([0.25, 0.5, 0.75]))
+        # Across a gap, such as that before an island, the choice is made on the near side.
+        peopled = np.flatnonzero(weight >= min(1, weight.max()))
+        crossings = np.searchsorted(rise, rise[-1] * np.array([0.25, 0.5, 0.75]))
+        begins, middle, ends = peopled[np.searchsorted(peopled, crossings, "right") - 1]
         apart = np.abs(time - TIMES[middle])
-        weights = fate[:, k] ** 2 * _bell(apart - apart[fate[:, k] >= fate[:, k].max() / 4].min())
+        weights = fate[:, k] ** 2 * _bell(apart - apart[fate[:, k] > 0].min())
         likely = np.argsort(-weights, kind="stable")[:500]
         spread = np.linalg.norm(place[likely, None] - place[likely], axis=2) @ weights[likely]
         row = rows[likely[spread.argmin()]]

@@ -70,7 +70,9 @@ class Design:
         own, base = (
             self.units[self.units["condition"] == c] for c in (condition, self.conditions[0])
         )
-        paired = own["sample"].tolist() == base["sample"].tolist()
+        both = set(own["sample"]) & set(base["sample"])
+        if paired := len(both) >= max(2, 0.6 * max(len(own), len(base))):
+            own, base = (units[units["sample"].isin(both)] for units in (own, base))
         return own.index.to_numpy(), base.index.to_numpy(), paired
 
     def confounding(self, cells: Cells, batch_key: str) -> str:

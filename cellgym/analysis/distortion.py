@@ -60,6 +60,5 @@ def distortion(adata: Results) -> pd.DataFrame:
     table = pd.DataFrame(both, columns=["torn", "mixed"]).assign(flagged=score > FLAGGED)
     table["cluster"] = cells.clusters if cells.keys["cluster_key"] else "all cells"
     table = table.groupby("cluster", observed=True).mean().reset_index()
-    return store(
-        study.adata, "distortion", table.sort_values("flagged", ascending=False, kind="stable")
-    )
+    table = table.sort_values("flagged", ascending=False, kind="stable")
+    return store(study.adata, "distortion", table, latent=cells.keys["latent"])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.special import ndtr
 
 from cellgym.analysis.decisions import find_decision_points
 from cellgym.analysis.record import store
@@ -67,15 +68,16 @@ def rank_genes(
     tables, places = [], points.set_index("lineage")[["x", "y"]]
     for k, name in enumerate(study.lineages):
         onset = _partial_correlation(logged, squared, decision[:, k], time, np.ones(len(time)))
-        choice = np.full_like(onset, np.nan)
+        choice, weights = np.full_like(onset, np.nan), np.ones(len(time))
         if name in places.index:
             weights = _window(study, places.loc[name].to_numpy())
             choice = _partial_correlation(logged, squared, study.fate[study.rows, k], time, weights)
         columns = np.flatnonzero(np.isfinite(onset))
         if not len(columns):
             continue
-        z = np.fmax(*(_z_scores(r, mean)[columns] for r in (choice, onset)))
-        p = matched_p(z, mean[columns])
+        nearby = weights.sum() ** 2 / np.square(weights).sum()
+        z = np.fmax(_z_scores(choice, mean, nearby), _z_scores(onset, mean, len(time)))[columns]
+        p = np.maximum(matched_p(z, mean[columns]), ndtr(-z))
         table = pd.DataFrame({"lineage": name, "column": columns, "gene": labels[columns]})
         table = table.assign(z=z, p=p, choice=choice[columns], onset=onset[columns])
         table["mean_expression"] = mean[columns]
@@ -110,11 +112,12 @@ def _partial_correlation(
     return np.where(varies, along[:, 3] / np.sqrt(np.where(varies, variance, 1)), np.nan)
 
 
-def _z_scores(values: np.ndarray, expression: np.ndarray) -> np.ndarray:
+def _z_scores(values: np.ndarray, expression: np.ndarray, cells: float) -> np.ndarray:
+    """To beat like genes is not enough: a correlation must also stand out from zero."""
     known, z = np.isfinite(values), np.full(len(values), np.nan)
     if known.any():
         z[known] = matched_z(values[known], expression[known])
-    return z
+    return np.minimum(z, values * np.sqrt(cells))
 
 
 def _velocity_genes(var: pd.DataFrame) -> np.ndarray:

@@ -121,7 +121,7 @@ def fate(
     record = {
         "format_version": FORMAT_VERSION,
         "version": __version__,
-        "digest": digest(cells, time_key),
+        "digest": digest(cells, time_key, numbers),
         "targets": np.array(study.targets, dtype=object),
         "lineages": storable(pd.DataFrame(pairs, columns=["lineage", "cluster"])),
         "lineages_from": lineages_from,
@@ -139,7 +139,8 @@ def fate(
         "computed": np.array(list(cells.computed), dtype=str),
     }
     put_fields(adata, **by_slot(cells.computed | fields))
-    drop_fields(adata, "an earlier result", obs={"cellgym_distortion"})
+    unused = set(cells.aligned_earlier) - {*cells.keys.values(), *record["scores"]}
+    drop_fields(adata, "an earlier result", obs={"cellgym_distortion"}, obsm=sorted(unused))
     adata.uns["cellgym"] = record
     return adata
 

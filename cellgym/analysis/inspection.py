@@ -17,6 +17,7 @@ from cellgym.messages import InputError, listing, silenced
 
 JUDGED_CELLS = 30_000
 MOST_LABELS = 200
+CLUSTERING = r"clust|type|leiden|louvain|snn_res|annot|label"
 EARLY = r"root|stem|hsc|multipot|progenitor|precursor|blast"
 
 
@@ -81,6 +82,7 @@ def _options(adata: AnnData, labels: dict[str, list[str]], findings: Findings) -
     options, problems = {}, findings.problems
     cells = Cells(adata)
     text = [key for key in labels if not pd.api.types.is_numeric_dtype(adata.obs[key])]
+    text = [key for key in labels if re.search(CLUSTERING, str(key), re.I)] or text
     if key := cells.keys["cluster_key"] or max(text, key=lambda k: len(labels[k]), default=None):
         options["clusters"] = key
     else:

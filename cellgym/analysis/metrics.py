@@ -1,4 +1,4 @@
-"""The paper's metrics (Eq 94–101), for any method's output."""
+"""The paper's metrics (Eq 94–101), for any method's output. Cells with NaN are left out."""
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,9 @@ def cluster_scores(values: np.ndarray, labels: np.ndarray, count: int | None = N
         np.asarray(values, dtype=float).reshape(len(labels), -1),
         pd.factorize(np.asarray(labels))[0],
     )
-    count = min(count or codes.max() + 1, len(np.unique(values, axis=0)), len(values) - 1)
+    known = np.isfinite(values).all(axis=1) & (codes >= 0)
+    values, codes = values[known], codes[known]
+    count = min(count or len(np.unique(codes)), len(np.unique(values, axis=0)), len(values) - 1)
     if count < 2:
         return pd.Series(np.nan, ["ARI", "NMI", "ASW", "CH", "DB"])
     groups = fit_k_means(values, count, n_init=4, random_state=0).labels_
@@ -46,14 +48,19 @@ def overall_score(table: pd.DataFrame) -> pd.Series:
 
 def manifold_alignment(values: np.ndarray, embedding: np.ndarray) -> float:
     """Return MAS: the mean absolute correlation of each column with two axes (Eq 100)."""
-    values = np.asarray(values, dtype=float).reshape(len(embedding), -1)
-    return float(np.abs(np.nan_to_num(correlations(values, np.asarray(embedding)[:, :2]))).mean())
+    values, axes = (
+        np.asarray(values, float).reshape(len(embedding), -1),
+        np.asarray(embedding)[:, :2],
+    )
+    known = np.isfinite(np.hstack([values, axes])).all(axis=1)
+    return float(np.abs(np.nan_to_num(correlations(values[known], axes[known]))).mean())
 
 
 def principal_axis_alignment(values: np.ndarray, latent: np.ndarray) -> float:
     """Return PAAC: the same, with the first two principal components of a space (Eq 101)."""
-    centred = latent - np.mean(latent, axis=0)
-    return manifold_alignment(values, centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1])
+    latent = np.asarray(latent, dtype=float)
+    covariance = np.cov(latent[np.isfinite(latent).all(axis=1)].T)
+    return manifold_alignment(values, latent @ np.linalg.eigh(covariance)[1][:, ::-1])
 
 
 def metrics(adata: Results) -> pd.DataFrame:
@@ -76,9 +83,10 @@ def metrics(adata: Results) -> pd.DataFrame:
             else np.nan,
         }
         if name != "pseudotime" and cells.keys["cluster_key"]:
-            codes = cells.clusters.codes[rows]
-            found[name] |= cluster_scores(values[codes >= 0], codes[codes >= 0]).to_dict()
+            found[name] |= cluster_scores(values, np.asarray(cells.clusters[rows])).to_dict()
     table = pd.DataFrame.from_dict(found, orient="index")
     if "ARI" in table:
         table["overall"] = overall_score(table.drop(columns=["MAS", "PAAC"]))
-    return store(study.adata, "metrics", table.reset_index(names="result"))
+    return store(
+        study.adata, "metrics", table.reset_index(names="result"), latent=cells.keys["latent"]
+    )

@@ -18,12 +18,13 @@ def fate_probabilities(landscape: Landscape, members: np.ndarray) -> np.ndarray:
     if not members.shape[1]:
         return np.where(placed, 1, np.nan).astype(np.float32)[:, None]
     ends = [landscape.population(own) * (landscape.share(own, "") > 0) for own in members.T]
-    ends.append(flux.other_ends(landscape, members))
+    elsewhere, surely_elsewhere = flux.other_ends(landscape, members)
+    ends.append(landscape.population(elsewhere))
     fate = landscape.projection.to_cells(flux.destinations(landscape, np.column_stack(ends)))
 
-    decided = members.any(axis=1) & placed
-    fate[decided, :-1] = members[decided] / members[decided].sum(axis=1, keepdims=True)
-    fate[decided, -1] = 0
+    arrived = np.column_stack([members, surely_elsewhere])
+    decided = arrived.any(axis=1) & placed
+    fate[decided] = arrived[decided] / arrived[decided].sum(axis=1, keepdims=True)
     if landscape.cells.has_latent:
         _follow_later_cells(fate, landscape, placed & ~decided)
     return fate / fate.sum(axis=1, keepdims=True)

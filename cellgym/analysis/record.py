@@ -57,11 +57,12 @@ def lineages_of(record: dict[str, Any]) -> dict[str, list[str]]:
     return lineages
 
 
-def digest(cells: Cells, time_key: str | None) -> str:
-    """Sum up the cells' places, labels and given times, in any order."""
+def digest(cells: Cells, time_key: str | None, scores: pd.DataFrame) -> str:
+    """Sum up the cells' places, labels, given times and scores, in any order."""
     table = pd.DataFrame(cells.embedding.astype(np.float32))
     table["label"] = cells.clusters if cells.keys["cluster_key"] else ""
     table["time"] = cells.numbers(time_key) if time_key else 0.0
+    table = table.join(scores.astype(np.float32).add_prefix("score "))
     return f"{int(pd.util.hash_pandas_object(table, index=False).to_numpy().sum()):x}"
 
 

@@ -24,6 +24,13 @@ def correlations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def binned(time: np.ndarray, values: np.ndarray, weights: np.ndarray, bins: int) -> pd.DataFrame:
     """Return each column's weighted mean in each bin of time, with a 95% interval over cells."""
+    gaps = np.isnan(values)
+    if gaps.any():  # each column then has its own cells
+        tables = (
+            binned(time[known], values[known][:, [i]], weights[known], bins).assign(column=i)
+            for i, known in enumerate(~gaps.T)
+        )
+        return pd.concat(tables, ignore_index=True)
     slot = np.minimum(time * bins, bins - 1).astype(int)
     share = sparse.csr_matrix(
         (weights.astype(float), (slot, np.arange(len(slot)))), (bins, len(slot))

@@ -51,20 +51,20 @@ class Study:
         record = record_of(results)
         with silenced():
             cells, time_key = cells_of(results), record["time_key"] or None
-            if record["digest"] not in ("", digest(cells, time_key)):
+            scores = cells.scores(as_names(record["scores"]))
+            if record["digest"] not in ("", digest(cells, time_key, scores)):
                 raise InputError(
-                    "The cells, their labels or the embedding have changed since these results "
+                    "The cells, labels, embedding or scores have changed since these results "
                     "were made; run cellgym.fate again."
                 )
             landscape = Landscape(
                 cells, record["root"], grid=int(record["grid"]), time_key=time_key
             )
         rewards = {key: float(record[key]) for key in ("beta", "velocity_weight")}
-        scores = cells.scores(as_names(record["scores"]))
         study = cls(landscape, lineages_of(record), as_names(record["genes"]), scores, rewards)
         if record["format_version"] == 1:
             put_fields(results, **by_slot(study.fate_fields | cells.computed))
-            added = {"format_version": FORMAT_VERSION, "digest": digest(cells, time_key)}
+            added = {"format_version": FORMAT_VERSION, "digest": digest(cells, time_key, scores)}
             results.uns["cellgym"] = record | added | {"latent": cells.keys["latent"] or ""}
         study.fate = np.asarray(results.obsm["cellgym_fate"])
         return study

@@ -15,8 +15,6 @@ from cellgym.messages import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-WRITTEN = ["runs.csv", "summary.csv", "curves.png", "settings.json"]
-
 
 def bench(
     data: o.OptionalDataFile = None,
@@ -62,7 +60,7 @@ def bench(
     from cellgym.data.reading import read
     from cellgym.report.learning import save_learning_curves
 
-    output = Output(out, "bench", WRITTEN)
+    output = Output(out, "bench", ["curves.png"], ["runs.csv", "summary.csv", "settings.json"])
     output.check(data, *table or [])
     agents = list(dict.fromkeys(agent or ["q", "a2c", "dqn"]))
     for name in agents:

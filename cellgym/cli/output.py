@@ -1,6 +1,5 @@
 """The folder that a command writes into."""
 
-import json
 import shlex
 import shutil
 import sys
@@ -11,8 +10,13 @@ from pathlib import Path
 
 from cellgym.messages import InputError
 
-MANIFEST = ".cellgym-files.json"
-SIGNATURES = {"run": "cells.csv", "velocity": "velovae.npz"}  # both write result.h5ad
+# Folders from version 0.1 list nothing, and are known by a picture.
+WITHOUT_MANIFEST = {
+    "run": ("pseudotime.png", ["cells.csv"]),
+    "velocity": ("velocity_stream.png", ["rates.csv", "transitions.csv", "metrics.csv"]),
+    "bench": ("curves.png", ["runs.csv", "summary.csv", "settings.json"]),
+}
+SIGNATURES = {"run": "pseudotime.png", "velocity": "velovae.npz"}  # both write result.h5ad
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,17 @@ class Output:
         for file in (file for name in (*self.own, *self.common) for file in folder.glob(name)):
             if file.exists() and any(file.samefile(path) for path in sources):
                 raise InputError(f"{str(file)!r} is the input and would be replaced; change --out.")
-        for name in set(self.common) - set(self._written_before()):
-            if (folder / name).exists():
-                raise InputError(
-                    f"{str(folder / name)!r} is not from an earlier cellgym {self.command}, "
-                    "and would be replaced; move it, or change --out."
-                )
         for other, name in SIGNATURES.items():
             rival = other != self.command and self.command in SIGNATURES
             if rival and (folder / name).exists() and (folder / "result.h5ad").exists():
                 raise InputError(
                     f"{str(folder)!r} holds the results of cellgym {other}; change --out."
+                )
+        for name in set(self.common) - set(self._written_before()):
+            if (folder / name).exists():
+                raise InputError(
+                    f"{str(folder / name)!r} is not from an earlier cellgym {self.command}, "
+                    "and would be replaced; move it, or change --out."
                 )
 
     @contextmanager
@@ -66,12 +70,18 @@ class Output:
                 yield folder
                 names = sorted(file.name for file in folder.iterdir())
                 if self.common:
-                    (folder / MANIFEST).write_text(json.dumps(names))
+                    (folder / self._manifest).write_text("\n".join(names))
         print("Wrote", *(self.folder / name for name in names), sep="\n  ")
 
-    def _written_before(self) -> list[str]:
-        file = self.folder / MANIFEST
-        return json.loads(file.read_text()) if file.exists() else []
+    @property
+    def _manifest(self) -> str:
+        return f".cellgym-{self.command}"
+
+    def _written_before(self) -> Sequence[str]:
+        if (self.folder / self._manifest).exists():
+            return (self.folder / self._manifest).read_text().splitlines()
+        picture, tables = WITHOUT_MANIFEST.get(self.command, ("", []))
+        return tables if (self.folder / picture).is_file() else []
 
 
 def print_tensorboard_command(logs: Path) -> None:

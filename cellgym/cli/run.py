@@ -12,14 +12,14 @@ from cellgym.messages import silenced
 if TYPE_CHECKING:
     from anndata import AnnData
 
-OWN = ["result.h5ad", "cells.csv", "report.html", "pseudotime.png", "intensities.png"]
+OWN = ["result.h5ad", "report.html", "pseudotime.png", "intensities.png"]
 OWN += ["intensities_" + "[0-9]" * digits + ".png" for digits in (1, 2, 3, 4)]
 
 
 def output_of(out: Path) -> Output:
     from cellgym.analysis.record import TABLES
 
-    return Output(out, "run", OWN, [f"{name}.csv" for name in TABLES])
+    return Output(out, "run", OWN, [f"{name}.csv" for name in ("cells", *TABLES)])
 
 
 def run(
@@ -130,11 +130,12 @@ def save_results(adata: "AnnData", tables: dict[str, Any], out: Path) -> None:
     from cellgym.data.files import write_csv, write_h5ad
     from cellgym.report.maps import fate_figures
     from cellgym.report.page import page
+    from cellgym.report.style import save_png
 
     with output_of(out).writing() as folder:
         for name, table in {"cells": cell_table(adata), **tables}.items():
             write_csv(table, folder / f"{name}.csv")
         (folder / "report.html").write_text(page(adata), encoding="utf-8")
         for name, figure in fate_figures(adata):
-            figure.savefig(folder / name)
+            save_png(figure, folder / name)
         write_h5ad(adata, folder / "result.h5ad")

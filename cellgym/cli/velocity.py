@@ -10,9 +10,7 @@ from cellgym.cli.output import Output, print_tensorboard_command
 from cellgym.messages import InputError, listing
 
 FIGURES = ["stream", "time", "3d", "genes", "transitions", "branching"]
-TABLES = ["rates", "transitions", "metrics"]
-WRITTEN = ["result.h5ad", "velovae.npz", *(f"{name}.csv" for name in TABLES)]
-WRITTEN += [f"velocity_{name}.png" for name in FIGURES]
+OWN = ["result.h5ad", "velovae.npz", *(f"velocity_{name}.png" for name in FIGURES)]
 
 
 def edges_option(meaning: str) -> Any:
@@ -65,11 +63,12 @@ def velocity(
     from cellgym.data.files import write_csv, write_h5ad
     from cellgym.data.reading import read
     from cellgym.report.branching import branching_figures
+    from cellgym.report.style import save_png
     from cellgym.report.velocity import velocity_figures
     from cellgym.velocity import BranchingODE, VeloVAE, scorecard
     from cellgym.velocity.transitions import edges_among
 
-    output = Output(out, "velocity", WRITTEN)
+    output = Output(out, "velocity", OWN, ["rates.csv", "transitions.csv", "metrics.csv"])
     output.check(data, *table or [], *loom or [])
     adata, genes, logs = (
         read(data, tables=table, looms=loom, sample_key=sample),
@@ -104,7 +103,7 @@ def velocity(
 
     with output.writing() as folder:
         for name, figure in figures:
-            figure.savefig(folder / name)
+            save_png(figure, folder / name)
         put_fields(adata, **by_slot(cells.computed))
         if known:
             scores = scorecard(adata, known, embedding=cells.keys["embedding"])

@@ -79,6 +79,11 @@ class Cells:
         self.computed: dict[str, Any] = {}
         self.embedding_columns: list[int] = []
 
+        # What an earlier run aligned belongs to that run's batch key, so it is not found unasked.
+        earlier = as_names(adata.uns.get("cellgym", {}).get("computed"))
+        self.aligned_earlier = [key for key in earlier if key.endswith("_harmony")]
+        spaces = set(adata.obsm) - set(self.aligned_earlier)
+
         if cluster_key is None:
             cluster_key = k.usual_key(adata.obs.columns, k.CLUSTER_KEYS)
         elif cluster_key not in adata.obs and k.method_and_count(str(cluster_key))[0] != "kmeans":
@@ -89,7 +94,7 @@ class Cells:
         elif batch_key is None:
             embedding = k.usual_key(adata.obsm, k.EMBEDDINGS)
         if latent is None:
-            latent = k.usual_key(adata.obsm, k.UNCORRECTED_LATENTS if batch_key else k.LATENTS)
+            latent = k.usual_key(spaces, k.UNCORRECTED_LATENTS if batch_key else k.LATENTS)
         elif k.method_and_count(latent)[0] not in k.SPACES:
             latent = k.obsm_key(adata, "latent space", latent, k.SPACES)
         self.keys = {"cluster_key": cluster_key, "embedding": embedding, "latent": latent}
@@ -103,7 +108,9 @@ class Cells:
     @cached_property
     def embedding(self) -> np.ndarray:
         """Two coordinates for each cell. A cell with no place has NaN."""
-        key = self.keys["embedding"] or (self._batches is None and k.only_flat_key(self.adata))
+        key = self.keys["embedding"] or (
+            self._batches is None and k.only_flat_key(self.adata, self.aligned_earlier)
+        )
         if not key:
             if not self.has_latent:
                 raise InputError(

@@ -36,7 +36,11 @@ class Matrix:
         if self.declared == "counts":
             return Scale("counts")
         judged = scale_of(self.values, self.log_base)
-        return Scale("log") if self.declared and judged.kind != "log" else judged
+        return (
+            Scale("log", self.log_base or math.e)
+            if self.declared and judged.kind != "log"
+            else judged
+        )
 
     @property
     def kind(self) -> Kind:
@@ -159,6 +163,15 @@ class Expression:
         if gene not in self._places:
             self._places[gene] = self._search(gene)
         return self._places[gene]
+
+    def column_in_var(self, gene: str) -> int:
+        """Return a gene's column in X and the layers, or -1 if only ``.raw`` has it."""
+        matrix, column = self.locate(gene)
+        if matrix.name != "raw.X":
+            return column
+        own = self.matrices[0]
+        found = [] if own is matrix else own.genes.find(matrix.genes.labels[column], any_case=False)
+        return found[0] if len(found) == 1 else -1
 
     def _by_matrix(self, genes: list[str]) -> list[tuple[Matrix, list[int], list[int]]]:
         places, groups = [self.locate(gene) for gene in genes], []

@@ -84,11 +84,18 @@ def _check_declared(store: Any, size: int, name: str) -> None:
             declared += math.prod(node.shape or ()) * node.dtype.itemsize
             is_10x_shape = key == "shape" and node.shape == (2,)
             shape = np.flip(node[:]) if is_10x_shape else node.shape if key == "X" else ()
+        if isinstance(node, zarr.Group) and len(shape) == 2 and _lacks_chunks(node["data"]):
+            raise InputError(f"{name} is damaged: part of {key!r} is missing.")
         if len(shape) == 2:
             across = "genes" if key in ("X", "shape") else "cells"
             require_within({"cells": int(shape[0])}, name)
             require_within({across: int(shape[1])}, name)
     require_plausible(declared, size, name)
+
+
+def _lacks_chunks(entries: Any) -> bool:
+    """Zarr reads a lost chunk as zeros, which a sparse matrix would not have stored."""
+    return entries.size > 0 and entries.nchunks_initialized < entries.nchunks
 
 
 def _nodes(group: Any) -> Iterator[tuple[str, Any]]:

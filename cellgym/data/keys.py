@@ -60,8 +60,8 @@ def flat_keys(adata: AnnData) -> list[str]:
     return [key for key in flat if not plain(key).startswith(others)]
 
 
-def only_flat_key(adata: AnnData) -> str | None:
-    flat = flat_keys(adata)
+def only_flat_key(adata: AnnData, excluded: list[str]) -> str | None:
+    flat = [key for key in flat_keys(adata) if key not in excluded]
     if len(flat) > 1:
         raise InputError(f"Choose the embedding (--embedding) among {listing(flat)}.")
     if flat:

@@ -25,7 +25,7 @@ class Scale(NamedTuple):
 def scale_of(values: Any, base: float | None = None) -> Scale:
     """Judge a matrix. ``base`` is that of a logarithm which the file says was taken."""
     if isinstance(values, CSCDataset):
-        values = values[:, : min(JUDGED_CELLS, values.shape[1])]
+        values = values[:, np.arange(0, values.shape[1], values.shape[1] // JUDGED_CELLS + 1)]
     elif on_disk(values):
         values = values[next(row_blocks(values.shape))]
     entries = values.data if sparse.issparse(values) else np.asarray(values)
@@ -40,12 +40,14 @@ def scale_of(values: Any, base: float | None = None) -> Scale:
     cells = sparse.csr_matrix(values[:: values.shape[0] // JUDGED_CELLS + 1].astype(float))
     cells.eliminate_zeros()
     cells = cells[cells.getnnz(axis=1) > 0]
-    # Tools that share out ambiguous reads still leave many counts whole.
-    if not cells.nnz or np.mean(cells.data == np.rint(cells.data)) > 0.2:
+    whole = cells.data == np.rint(cells.data)
+    if whole.all():
         return Scale("counts")
 
     readings = {Scale("counts"): cells}
-    readings |= {Scale("log", b): (cells * math.log(b)).expm1() for b in BASES}
+    readings |= {
+        Scale("log", b): (cells * math.log(b)).expm1() for b in ([base] if base else BASES)
+    }
     for scale, counts in readings.items():
         totals = np.ravel(counts.sum(axis=1))
         is_raw = np.abs(counts.data - np.rint(counts.data)).max() < 0.01 and counts.data.min() > 0.5
@@ -55,7 +57,8 @@ def scale_of(values: Any, base: float | None = None) -> Scale:
     best = min(misfits, key=misfits.__getitem__)
     if misfits[best] < 0.02:
         return best
-    return Scale("log", base) if base else Scale(None)
+    # Tools that share out ambiguous reads still leave many counts whole.
+    return Scale("log", base) if base else Scale("counts" if whole.mean() > 0.2 else None)
 
 
 def _off_the_lattice(counts: sparse.csr_matrix) -> float:

@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterable
 from itertools import chain, product
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from cellgym.data.barcodes import match_cells
-from cellgym.data.columns import put_columns
+from cellgym.data.barcodes import SEQUENCE, match_cells
+from cellgym.data.columns import PLAIN_AXIS, put_columns
 from cellgym.data.fields import put_fields
 from cellgym.data.formats import read_file
 from cellgym.data.genes import GeneNames
@@ -56,44 +56,50 @@ def _paths(paths: Paths) -> list[Path]:
 
 
 def _join_tables(adata: AnnData, paths: list[Path], sample_key: str | None) -> list[tuple]:
-    joins, joined = [], pd.DataFrame(index=range(adata.n_obs))
+    joins: list[tuple] = []
+    joined: dict[str, pd.DataFrame] = {}  # by the name that coordinates with none would get
     for path in paths:
         table = read_table(path)
         key = _barcode_column(table, adata.obs_names, path)
         table = table[table[key].notna()].set_index(key)
-        # The samples may be just what this table brings.
-        usable = sample_key if sample_key in adata.obs or sample_key not in table else None
-        rows = _rows(adata, table, path, usable)
-        found = table.reset_index(drop=True).reindex(rows).reset_index(drop=True)
-        # One table for each sample may bring the same columns, each for its own cells.
-        both = found.columns.intersection(joined.columns)
-        if (found[both].notna() & joined[both].notna() & (found[both] != joined[both])).any(
-            axis=None
-        ):
-            raise InputError(f"{str(path)!r} and an earlier table disagree in {listing(both)}.")
-        joined = joined.reindex(columns=joined.columns.union(found.columns, sort=False)).astype(
-            object
+        # The samples may be just what this table brings; if not, it must not replace them.
+        rows = _rows(
+            adata, table, path, None if sample_key in set(table) - set(adata.obs) else sample_key
         )
-        joined.update(found)
-        source = "".join(c if c.isalnum() else "_" for c in path.name.split(".")[0])
-        put_columns(adata, joined[found.columns], source)
+        table = table.drop(columns=[sample_key] if sample_key in adata.obs else [], errors="ignore")
+        found = table.reset_index(drop=True).reindex(rows).reset_index(drop=True)
+        name = "".join(c if c.isalnum() else "_" for c in path.name.split(".")[0])
+        for earlier, other in joined.items():
+            both = found.columns.intersection(other.columns)
+            if len(both) and not (found[both].notna() & other[both].notna()).any(axis=None):
+                name, found = (
+                    earlier,
+                    other.where(other.notna(), found).join(found.drop(columns=both)),
+                )
+                break  # one table for each sample
+            differ = (found[both] != other[both]).any() & ~both.str.fullmatch(PLAIN_AXIS)
+            if differ.any():
+                raise InputError(
+                    f"{str(path)!r} and an earlier table disagree in {listing(both[differ])}."
+                )
+        else:
+            name += "_" * (name in joined)
+        joined[name] = found
         joins.append(_report(path, rows, len(table)))
+    for name, columns in joined.items():
+        put_columns(adata, columns, name)
     return joins
 
 
 def _barcode_column(table: pd.DataFrame, cells: pd.Index, path: Path) -> str:
-    def likeness(column: str) -> tuple[bool, float, bool]:
+    def likeness(column: str) -> tuple[bool, bool, bool, bool]:
         values = table[column].dropna().astype(str)
         is_text = not values[:100].str.fullmatch(r"[-+\d.,eE]+").all()
-        is_sequence = values[:100].str.contains("[ACGT]{8}").any()
-        return (
-            is_sequence,
-            values.isin(cells).mean(),
-            is_text and values.nunique() > len(values) / 2,
-        )
+        is_sequence, exact = values[:100].str.contains(SEQUENCE).any(), values.isin(cells).any()
+        return exact and is_text, is_sequence, exact, is_text and values.nunique() > len(values) / 2
 
-    key = max(table.columns[table.notna().any()], key=likeness)
-    if key in cells or pd.Series([key]).str.contains("[ACGT]{8}").item():
+    key = max(table.columns, key=likeness)
+    if key in cells or SEQUENCE.search(key):
         raise InputError(f"{str(path)!r} needs a header row, but it starts with the cell {key!r}.")
     return key
 
@@ -102,7 +108,8 @@ def _rows(adata: AnnData, obs: pd.DataFrame, path: Path, sample_key: str | None)
     if sample_key is not None and sample_key not in adata.obs:
         raise unknown("sample key", sample_key, adata.obs.columns)
     ours = None if sample_key is None else adata.obs[sample_key]
-    theirs = obs[sample_key] if sample_key in obs else pd.Series(path.stem, obs.index)
+    folder = path.parent.name if ours is not None and path.parent.name in set(ours) else ""
+    theirs = obs[sample_key] if sample_key in obs else pd.Series(f"{path.stem}|{folder}", obs.index)
     return match_cells(adata.obs_names, obs.index, repr(str(path)), ours, theirs)
 
 
@@ -126,14 +133,16 @@ def _join_looms(adata: AnnData, paths: list[Path], sample_key: str | None) -> li
             )
         taken |= rows >= 0
         for name in names:
-            counts = loom.layers[name][:] if on_disk(loom.layers[name]) else loom.layers[name]
             part = (
                 _selector(rows, loom.n_obs)
-                @ sparse.csr_matrix(counts)
+                @ _in_memory(loom.layers[name])
                 @ _selector(columns, loom.n_vars).T
             )
             layers[name] = layers[name] + part if name in layers else part
         joins.append(_report(path, rows, loom.n_obs, (columns >= 0).sum()))
+    for name in set(layers) & set(adata.layers):  # cells of other looms keep their counts
+        others = np.where(taken, -1, np.arange(adata.n_obs))
+        layers[name] += _selector(others, adata.n_obs) @ _in_memory(adata.layers[name])
     put_fields(adata, layers={name: counts.sorted_indices() for name, counts in layers.items()})
     return joins
 
@@ -162,6 +171,10 @@ def _columns(adata: AnnData, loom: AnnData, path: Path) -> np.ndarray:
             f"{listing(adata.var_names[:3])}, and that file {listing(loom.var_names[:3])}."
         )
     return best
+
+
+def _in_memory(counts: Any) -> sparse.csr_matrix:
+    return sparse.csr_matrix(counts[:] if on_disk(counts) else counts)
 
 
 def _selector(chosen: np.ndarray, width: int) -> sparse.csr_matrix:

@@ -21,7 +21,9 @@ def read_matrix_folder(path: Path) -> AnnData:
     if len(matrices) == 1:
         return _read_sample(matrices[0])
     names = [_prefix(file).strip("_-. ") or file.parent.name for file in matrices]
-    if len(set(names)) < len(names) or any(re.match("raw_(feature|gene)", name) for name in names):
+    if len(set(names)) < len(names) or any(
+        re.search(r"(?<![a-z])(raw|unfiltered)(?![a-z])", name.lower()) for name in names
+    ):
         raise InputError(f"Name one of the matrices in {str(path)!r}: {listing(matrices)}.")
     samples = dict(zip(names, map(_read_sample, matrices), strict=True))
     first = samples[names[0]]
@@ -71,8 +73,10 @@ def _read_sample(matrix: Path) -> AnnData:
 
 
 def _beside(matrix: Path, role: str) -> pd.DataFrame:
-    pattern = re.escape(_prefix(matrix)) + rf"[_.-]?({role})\.(tsv|txt)(\.gz)?"
-    files = [file for file in sorted(matrix.parent.iterdir()) if re.fullmatch(pattern, file.name)]
+    ending, names = rf"[_.-]?({role})\.(tsv|txt)(\.gz)?", sorted(matrix.parent.iterdir())
+    files = [file for file in names if re.fullmatch(re.escape(_prefix(matrix)) + ending, file.name)]
+    shared = [file for file in names if re.search(ending + "$", file.name)]
+    files = files or (shared if role != "barcodes" and len(shared) == 1 else [])
     if not files:
         wanted = f"{_prefix(matrix)}{role.split('|')[0]}.tsv"
         raise InputError(f"{str(matrix)!r} needs {wanted!r} or its .gz beside it.")

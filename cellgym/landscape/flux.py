@@ -12,44 +12,52 @@ from cellgym.landscape.landscape import Landscape
 BACKTRACK = 0.02  # the reach of a walk against the flow
 ASIDE = 0.1  # a detour of this length leaves the way
 ENDING = 0.1  # the share of a terminal cluster's cells that are on the way to nothing later
-FEWEST_CELLS = 10
+WHOLLY = 0.75  # of a cluster's cells
+FEWEST_CELLS = 10  # of a terminal cluster that is worth suggesting
 
 
-def terminal_clusters(landscape: Landscape) -> np.ndarray:
+def terminal_clusters(landscape: Landscape, fewest: int = FEWEST_CELLS) -> np.ndarray:
     """Return the codes of the clusters that lead to no later one. Unlabelled cells are -1."""
-    codes = landscape.cells.clusters.codes[~landscape.grid.stray].astype(int)
-    home = landscape.grid.home[~landscape.grid.stray]
-    counts = sparse.csr_matrix(
-        (np.ones(len(home)), (codes + 1, home)), (codes.max() + 2, landscape.grid.n_nodes)
-    )
-    local = landscape.projection.node_weights @ sparse.csr_matrix(
-        (np.ones(len(home)), (np.flatnonzero(~landscape.grid.stray), codes + 1)),
-        (len(landscape.grid.cells), counts.shape[0]),
-    )
-    owner = np.where(landscape.grid.boundary, -2, np.ravel(local.argmax(axis=1)) - 1)
+    placed = ~landscape.grid.stray
+    codes, home = landscape.cells.clusters.codes[placed], landscape.grid.home[placed]
     lateness = pd.Series(landscape.distance[home]).groupby(codes).quantile(0.75)
     roots = pd.Index(landscape.cells.labels).get_indexer(landscape.settings["root"])
+    is_typical = landscape.node_codes[home] == codes
+    nodes_of = dict(list(pd.Series(home[is_typical]).groupby(codes[is_typical])))
 
-    found, later = [], np.zeros(len(owner), dtype=bool)
+    found, later = [], np.zeros(landscape.grid.n_nodes, dtype=bool)
     for code in lateness.sort_values(ascending=False, kind="stable").index:
-        own = counts[code + 1].toarray()[0] * (owner == code)
-        if own.sum() < min(FEWEST_CELLS, len(home) / 20):
+        nodes = np.asarray(nodes_of.get(code, []), dtype=int)
+        if len(nodes) < max(1, min(fewest, len(home) / 20)):
             continue
-        ending = own @ (_detour(landscape, later) > ASIDE) / own.sum()
-        if ending >= ENDING and code not in roots[roots >= 0]:
+        if (
+            np.mean(_detour(landscape, later)[nodes] > ASIDE) >= ENDING
+            and code not in roots[roots >= 0]
+        ):
             found.append(code)
-        later |= owner == code
+        later[_entrance(landscape, nodes)] = True
     return np.sort(found).astype(int)
 
 
-def other_ends(landscape: Landscape, members: np.ndarray) -> np.ndarray:
-    """Count, at each node, the cells that end in none of the lineages (cells × lineages)."""
-    named = members.any(axis=1)
-    ending = np.isin(landscape.cells.clusters.codes, terminal_clusters(landscape))
-    lineages = np.any([landscape.share(member, "") > 0 for member in members.T], axis=0)
+def other_ends(landscape: Landscape, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Say which cells end in none of the lineages (cells × lineages), and which surely do."""
+    home, codes = landscape.grid.home, landscape.cells.clusters.codes
+    entrances = np.zeros(landscape.grid.n_nodes, dtype=bool)
+    for member in members.T:
+        nodes = home[member & (home >= 0)]
+        typical = nodes[landscape.share(member, "")[nodes] > 0]
+        entrances[_entrance(landscape, typical if len(typical) else nodes)] = True
+    ending = np.isin(codes, terminal_clusters(landscape, fewest=1)) & ~members.any(axis=1)
+    aside = (_detour(landscape, entrances)[home] > ASIDE / 4) | (home < 0)
     # One label may cover an end and the way to a lineage too, as "undifferentiated" often does.
-    aside = _detour(landscape, lineages & ~landscape.grid.boundary) > ASIDE / 4
-    return landscape.population(ending & ~named) * aside
+    wholly = pd.Series(aside).groupby(codes).transform("mean").to_numpy() >= WHOLLY
+    return ending & (aside | wholly), ending & wholly
+
+
+def _entrance(landscape: Landscape, nodes: np.ndarray) -> np.ndarray:
+    """Return the earlier half of some cells' nodes. To lie beyond it is not to be on their way."""
+    distance = landscape.distance[nodes]
+    return nodes[distance <= np.median(distance)] if len(nodes) else nodes
 
 
 def destinations(landscape: Landscape, ends: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from cellgym.data.cells import Cells
@@ -65,6 +66,7 @@ class Landscape:
         self.distance = walks.distance_from_root(self.graph, origins)
         if time_key is None:
             self.time = unit_range(self.distance)
+            self._warn_of_a_scattered_root(np.concatenate(groups))
         else:
             self.time = self.rescaled(time_key)
             if (late := self.time[self.root].min()) > 0.5:
@@ -110,14 +112,18 @@ class Landscape:
         return np.nan_to_num(self.projection.to_nodes(headings))
 
     @cached_property
-    def node_labels(self) -> np.ndarray:
-        """The commonest cluster around each node (Eq 22), or "" where there is none."""
-        if self.cells.keys["cluster_key"] is None:
-            return np.full(self.grid.n_nodes, "", dtype=object)
+    def node_codes(self) -> np.ndarray:
+        """The code of the commonest label around each node (Eq 22). Unlabelled cells are -1."""
         weights = self.projection.node_weights.tocoo()
         codes = self.cells.clusters.codes[weights.col].astype(int) + 1
-        votes = sparse.csr_matrix((weights.data * (codes > 0), (weights.row, codes)))
-        return np.array(["", *self.cells.labels], dtype=object)[np.ravel(votes.argmax(axis=1))]
+        return np.ravel(sparse.csr_matrix((weights.data, (weights.row, codes))).argmax(axis=1)) - 1
+
+    @cached_property
+    def node_labels(self) -> np.ndarray:
+        """That label, or "" where there is none."""
+        if self.cells.keys["cluster_key"] is None:
+            return np.full(self.grid.n_nodes, "", dtype=object)
+        return np.array([*self.cells.labels, ""], dtype=object)[self.node_codes]
 
     @property
     def bridge_names(self) -> list[str]:
@@ -221,6 +227,16 @@ class Landscape:
             warnings.warn(
                 f"{outliers:,} outliers lie far from all other cells in the embedding. They do "
                 "not shape the grid, and take the values of its nearest nodes.",
+                stacklevel=2,
+            )
+
+    def _warn_of_a_scattered_root(self, rows: np.ndarray) -> None:
+        time = pd.Series(self.cell_time)
+        earlier = (time.drop(rows).dropna() < time[rows].quantile(0.75)).mean()
+        if earlier > 0.4:
+            warnings.warn(
+                f"The embedding scatters the root: {earlier:.0%} of the other cells come before "
+                "its last quarter. Try another embedding, or give a time with time_key= (--time).",
                 stacklevel=2,
             )
 

@@ -1,5 +1,6 @@
 """The tables of ``cellgym.tl`` as charts. Each function draws on ``ax``, and returns it."""
 
+from itertools import cycle
 from textwrap import fill
 from typing import Any
 
@@ -153,7 +154,7 @@ def _where(table: pd.DataFrame, **wanted: str) -> pd.DataFrame:
 def _bands(curves: dict[str, pd.DataFrame], title: str, axis: str, ax: Axes | None) -> Axes:
     with drawing_on(ax) as ax:
         lines = {}
-        for colour, (name, curve) in zip(PALETTE, curves.items(), strict=False):
+        for colour, (name, curve) in zip(cycle(PALETTE), curves.items(), strict=False):
             lines[name] = ax.plot(
                 curve["pseudotime"], curve["mean"], ".-", color=colour, markersize=3
             )[0]

@@ -22,7 +22,7 @@ from cellgym.env.rewards import MODES
 from cellgym.messages import silenced
 from cellgym.report import charts, maps
 from cellgym.report.embedding import PALETTE
-from cellgym.report.style import STYLE
+from cellgym.report.style import STYLE, save_png
 
 MOST_POINTS = 20_000
 MOST_TARGETS = 50  # in the map's menu
@@ -50,7 +50,7 @@ def page(adata: AnnData) -> str:
         with mpl.rc_context(STYLE):
             figure, file = Figure((5.4, 3.5)), BytesIO()
             plot(adata, *arguments, ax=figure.subplots(), **options)
-            figure.savefig(file, format="png")
+            save_png(figure, file)
         return "data:image/png;base64," + b64encode(file.getvalue()).decode()
 
     def followed(lineage: str, genes: Any) -> list[str]:
@@ -136,8 +136,8 @@ def _fragile(table: pd.DataFrame | None) -> pd.DataFrame | None:
     shift = table["result"] == "decision point"
     limit = np.select([shift, table["result"] == "drivers"], [0.9, 0.5], 0.9)
     agreement = table["value"].where(~shift, 1 - table["value"]).fillna(-1)
-    worst = (
-        table[agreement < limit].assign(agreement=agreement).sort_values("agreement", kind="stable")
+    worst = table.assign(agreement=agreement)[agreement < limit].sort_values(
+        "agreement", kind="stable"
     )
     return worst.drop_duplicates(["result", "target"]).drop(columns="agreement")
 

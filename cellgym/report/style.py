@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 STYLE: Any = {
     "figure.constrained_layout.use": True,
@@ -16,6 +17,15 @@ STYLE: Any = {
     "axes.spines.right": False,
     "text.parse_math": False,  # a label with dollar signs is not a formula
 }
+
+
+def save_png(figure: Figure, target: Any) -> None:
+    """Save a quarter sooner: ``savefig`` would draw once more, only to lay out."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    with mpl.rc_context({"figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)
+        figure.savefig(target, format="png")
 
 
 @contextmanager

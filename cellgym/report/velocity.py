@@ -18,6 +18,7 @@ from cellgym.data.matrices import dense
 from cellgym.messages import InputError, listing, notice, require_choice, silenced
 from cellgym.report.embedding import PALETTE, CellMap, cluster_colours
 from cellgym.report.style import STYLE
+from cellgym.velocity.record import velocity_record
 
 STREAM_BINS = 60
 GENES_DRAWN, MOST_GENES = 5, 12
@@ -130,21 +131,18 @@ def velocity_figures(cells: Cells, genes: list[str]) -> Iterator[tuple[str, Figu
 
 def _cells(data: AnnData | Cells) -> Cells:
     adata = data.adata if isinstance(data, Cells) else data
-    if "velovae" not in adata.uns:
-        raise InputError("There is no velocity to draw; run VeloVAE(adata).train().annotate().")
-    key = adata.uns["velovae"]["cluster_key"] or None
+    key = velocity_record(adata, needed=True)["cluster_key"] or None
     return data if isinstance(data, Cells) else Cells(data, cluster_key=key)
 
 
 def drawn_cells(cells: Cells) -> np.ndarray:
-    fitted = np.flatnonzero(cells.adata.obs["velovae_fitted"])
-    return np.random.default_rng(0).permutation(fitted)[:CELLS_DRAWN]
+    return cells.order[cells.adata.obs["velovae_fitted"].to_numpy()[cells.order]][:CELLS_DRAWN]
 
 
 def fitted_column(cells: Cells, gene: str) -> int:
     with silenced():
-        matrix, column = cells.expression.locate(gene)
-    if matrix.name == "raw.X" or not cells.adata.var["velocity_genes"].iloc[column]:
+        column = cells.expression.column_in_var(gene)
+    if column < 0 or not cells.adata.var["velocity_genes"].iloc[column]:
         raise InputError(f"{gene!r} is not among the fitted genes.")
     return column
 
