@@ -33,9 +33,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "--reuse-peers", action="store_true", help="read the peers' results from an earlier run"
     )
+    parser.add_argument("--seeds", type=int, default=10, help="runs of each agent on each task")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    harness = Harness(arguments.data, arguments.peers, arguments.out, arguments.reuse_peers)
+    harness = Harness(
+        arguments.data, arguments.peers, arguments.out, arguments.reuse_peers, arguments.seeds
+    )
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     for section in arguments.sections or SECTIONS:
         with silenced():

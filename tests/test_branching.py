@@ -1,5 +1,6 @@
 """The tree of cell types and its rates, against simulated truth and the known pancreas."""
 
+import re
 from functools import cache
 
 import anndata
@@ -107,7 +108,7 @@ def test_the_commands(command, tissue_file, tmp_path):
     (out / "result.h5ad").rename(tmp_path / "first.h5ad")
     command("velocity", tmp_path / "first.h5ad", "--steps", 8, "--out", out)
     again = anndata.read_h5ad(out / "result.h5ad")
-    assert not [key for key in [*again.layers, *again.varm] if "branching" in key or "type" in key]
+    assert not re.search("branching|type", str([*again.layers, *again.varm]))
     assert not (out / "transitions.csv").exists()
 
 

@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse, stats
 
 from cellgym import fate, simulate, tl
+from cellgym.analysis.study import Study
 
 FATES = ["Fate A", "Fate B", "Fate C"]
 
@@ -42,6 +43,7 @@ def test_a_knock_out_that_moves_cells_is_found():
         found += (table.loc["Fate B", "p"] < 0.05).tolist()
     assert np.mean(found) > 0.75
     row = table.loc["Fate B", "fate"]
+    adata = adata[~Study.of(adata).landscape.grid.stray]
     means = (
         pd.Series(adata.obsm["cellgym_fate"][:, 1]).groupby(adata.obs["animal"].to_numpy()).mean()
     )

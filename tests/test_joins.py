@@ -127,7 +127,9 @@ def write_loom(path, rows, names):
     part = small_tissue()[rows].copy()[:, np.arange(60)[::-1]].copy()
     var = pd.DataFrame({"Accession": "ID" + part.var_names}, part.var_names.rename("Gene"))
     obs = pd.DataFrame(index=pd.Index(names, name="CellID"))
-    anndata.AnnData(part.X.copy(), obs, var, layers=dict(part.layers)).write_loom(path)
+    anndata.AnnData(
+        part.X.copy(), obs, var, layers={key: part.layers[key] for key in ("spliced", "unspliced")}
+    ).write_loom(path)
     return path
 
 

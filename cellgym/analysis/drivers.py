@@ -64,7 +64,8 @@ def rank_genes(
 ) -> pd.DataFrame:
     """Rank the genes of ``matrix``, given their expression and the lineages' maps in the rows."""
     labels, dynamic, time = matrix.genes.labels, _velocity_genes(matrix.var), study.time[study.rows]
-    mean, squared = np.ravel(logged.mean(axis=0, dtype=float)), logged.power(2)
+    logged = logged.astype(float)  # once, and not in every product
+    mean, squared = np.ravel(logged.mean(axis=0)), logged.power(2)
     tables, places = [], points.set_index("lineage")[["x", "y"]]
     for k, name in enumerate(study.lineages):
         onset = _partial_correlation(logged, squared, decision[:, k], time, np.ones(len(time)))

@@ -1,5 +1,6 @@
 """Saved things, written so that a failure loses nothing."""
 
+import csv
 import io
 import json
 import tempfile
@@ -14,7 +15,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cellgym.data.stored import copy_into, without_stored
+from cellgym.data.stored import copy_into, row_blocks, without_stored
 from cellgym.messages import InputError
 
 Built = TypeVar("Built")
@@ -91,10 +92,19 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         formula = isinstance(text, str) and text.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{text}" if formula and pd.isna(pd.to_numeric(text, errors="coerce")) else text
 
-    table = table.rename(columns=inert)
-    for column in table.select_dtypes(exclude="number"):
-        table[column] = table[column].map(inert)
-    table.to_csv(path, index=False, float_format="%.6g")
+    def fields(column: pd.Series) -> list:
+        if pd.api.types.is_float_dtype(column):
+            return ["" if number != number else f"{number:.6g}" for number in column.tolist()]
+        return [*map(inert, column.astype(object).where(column.notna(), "").tolist())]
+
+    # Several times as quick as pandas, which matters for a million cells.
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(inert, table.columns))
+        for rows in row_blocks((len(table), 10 * table.shape[1])):
+            writer.writerows(
+                zip(*(fields(column) for _, column in table[rows].items()), strict=True)
+            )
 
 
 @contextmanager

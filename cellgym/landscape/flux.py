@@ -12,7 +12,7 @@ from cellgym.landscape.landscape import Landscape
 BACKTRACK = 0.02  # the reach of a walk against the flow
 ASIDE = 0.1  # a detour of this length leaves the way
 ENDING = 0.1  # the share of a terminal cluster's cells that are on the way to nothing later
-WHOLLY = 0.75  # of a cluster's cells
+TRUNK = 0.15  # of a cluster's cells, if it also covers the way to a lineage
 FEWEST_CELLS = 10  # of a terminal cluster that is worth suggesting
 
 
@@ -50,7 +50,9 @@ def other_ends(landscape: Landscape, members: np.ndarray) -> tuple[np.ndarray, n
     ending = np.isin(codes, terminal_clusters(landscape, fewest=1)) & ~members.any(axis=1)
     aside = (_detour(landscape, entrances)[home] > ASIDE / 4) | (home < 0)
     # One label may cover an end and the way to a lineage too, as "undifferentiated" often does.
-    wholly = pd.Series(aside).groupby(codes).transform("mean").to_numpy() >= WHOLLY
+    ahead = csgraph.dijkstra(landscape.graph, indices=np.flatnonzero(entrances), min_only=True)
+    on_trunk = ~aside & (ahead[home] > ASIDE * landscape.distance.max())
+    wholly = pd.Series(on_trunk).groupby(codes).transform("mean").to_numpy() < TRUNK
     return ending & (aside | wholly), ending & wholly
 
 

@@ -12,7 +12,7 @@ from matplotlib.patheffects import withStroke
 from cellgym.data.cells import Cells
 from cellgym.messages import silenced
 
-MOST_POINTS = 40_000
+MOST_POINTS = 20_000
 MOST_LABELS = 40
 PALETTE = np.array(mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
 

@@ -24,7 +24,6 @@ from cellgym.report import charts, maps
 from cellgym.report.embedding import PALETTE
 from cellgym.report.style import STYLE, save_png
 
-MOST_POINTS = 20_000
 MOST_TARGETS = 50  # in the map's menu
 MOST_CHARTED = 12  # lineages, or targets of a comparison
 MISSING = 255  # values travel as bytes
@@ -86,7 +85,7 @@ def page(adata: AnnData) -> str:
 
 
 def _map_data(drawing: maps.Maps, drivers: list[str]) -> dict[str, Any]:
-    rows, cells = drawing.shown[:MOST_POINTS], drawing.cells
+    rows, cells = drawing.shown, drawing.cells
     targets, genes = (
         drawing.targets[:MOST_TARGETS],
         as_names(drawing.record["genes"])[:MOST_TARGETS],

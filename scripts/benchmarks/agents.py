@@ -18,7 +18,6 @@ from cellgym.bench.summary import run_table
 from cellgym.env import Task
 from cellgym.messages import silenced
 
-SEEDS = 10
 THRESHOLD = 0.95
 OURS = {"q": "TabularQ", "a2c": "ActorCritic", "dqn": "DDQN"}  # with scRL's names for them
 STEPPING = {
@@ -36,7 +35,7 @@ TREES: dict[str, dict[str, str | None]] = {
 def measure(harness: Harness) -> None:
     with silenced():
         tasks, ending = _tasks(harness, "allow"), _tasks(harness, "terminate")
-    runs = [Run(*which) for which in product(tasks, OURS, range(SEEDS))]
+    runs = [Run(*which) for which in product(tasks, OURS, range(harness.seeds))]
     results = _perform(harness, runs, tasks)
     allowed = run_table(results, THRESHOLD)
     terminated = run_table(_perform(harness, runs, ending), THRESHOLD)
@@ -62,7 +61,7 @@ def quality(results: list[dict[str, Any]], allowed: pd.DataFrame, terminated: pd
         rows.append([*row, f"{(by_task >= 0.85).sum()} of {len(by_task)}", by_task.min()])
     header = ["Agent", "Access", "Worst score", "Worst ρ to exact", "Worst ρ between seeds"]
     header += ["Terminate: median", "Tasks with median ≥ 0.85", "Worst task's median"]
-    print_table(f"Quality over {SEEDS} seeds", header, rows)
+    print_table(f"Quality over {allowed['seed'].nunique()} seeds", header, rows)
 
 
 def against_scrl(harness: Harness, allowed: pd.DataFrame) -> None:

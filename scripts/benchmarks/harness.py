@@ -24,6 +24,7 @@ class Harness:
     peers: Path
     out: Path
     reuse_peers: bool
+    seeds: int  # of each agent on each task
     _done: set[str] = field(default_factory=set)
 
     def path(self, name: str) -> Path:
