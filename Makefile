@@ -1,4 +1,4 @@
-PYTHON ?= python
+PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test benchmark

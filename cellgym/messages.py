@@ -63,3 +63,7 @@ def require_range(
         kind = "a whole number" if whole else "a number"
         limits = f"from {low:,} to {high:,}" if high < math.inf else f"of at least {low:,}"
         raise InputError(f"{what} must be {kind} {limits}, not {value!r}.")
+
+
+def require_seed(seed: object) -> None:
+    require_range("seed", seed, 0, 2**32 - 1, whole=True)

@@ -23,7 +23,8 @@ def latent(
     """Compute a latent space of the ``n_genes`` most variable genes.
 
     Args:
-        method: "lda", "pca", "ica", "fa", "nmf" or "diffmap", which is made from the PCA.
+        method: "lda", "pca", "ica", "fa", "nmf" or "diffmap", which is made from any PCA
+            that the data has.
         n_components: 30 for PCA, and 10 for the others.
         batch_key: an obs column of batches for Harmony to align.
 

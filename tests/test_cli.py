@@ -51,6 +51,8 @@ def test_two_runs_give_the_same_bytes(command, tissue_file, tmp_path):
         (["--lineage", "Fate Z"], "'Fate B'"),
         (["--gene", "gen12"], "Closest: 'gene12'"),
         (["--embedding", "X_umap"], "'X_tree'"),
+        (["--start", "Fate Z"], "'Fate B'"),
+        (["--reference", "WT"], "--condition"),
         (["--agent", "ppo"], "'a2c'"),
         (["--agent", "nowhere:Agent"], "Cannot import"),
     ],
@@ -111,3 +113,13 @@ def test_a_model_of_any_shape_replaces_the_earlier_one(command, tmp_path, monkey
     ]:
         command("train", "--agent", agent, "--grid", 10, "--steps", 100, "--out", "out")
         assert [file.name for file in (tmp_path / "out").glob("model*")] == [saved]
+
+
+def test_a_tilde_does_not_hide_the_input_and_train_spares_a_users_model(
+    command, tissue_file, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tissue_file.parent))
+    tissue_file.rename(tissue_file.with_name("result.h5ad"))
+    assert "is the input" in command("run", "~/result.h5ad", *TASK, "--out=~", fails=True)
+    tissue_file.with_name("model.zip").write_text("mine")
+    assert "not from an earlier" in command("train", "--out=~", fails=True)

@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from cellgym.data.keys import SPLICING_LAYERS
+from cellgym.data.keys import splicing_layers
 from cellgym.data.kinds import Scale, scale_of
 from cellgym.data.sampling import shuffled
 from cellgym.data.stored import row_blocks
@@ -39,7 +39,7 @@ class Layers:
 
     def __init__(self, adata: AnnData, ambiguous: str = "auto") -> None:
         present = [key for key in adata.layers if key is not None]
-        names = next((pair for pair in SPLICING_LAYERS if {*pair} <= {*present}), None)
+        names = splicing_layers(adata)
         if names is None:
             raise InputError(
                 "Velocity needs the layers 'spliced' and 'unspliced' (or 'mature' and 'nascent'); "

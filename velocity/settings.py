@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from cellgym.messages import require_choice, require_range
+from cellgym.messages import require_choice, require_range, require_seed
 
 
 @dataclass(frozen=True)
@@ -44,4 +44,4 @@ class Settings:
         require_range("n_states", self.n_states, 1, 30, whole=True)
         require_range("max_cells", self.max_cells, 100, 200_000, whole=True)
         require_range("held_out", self.held_out, 0.05, 0.5)
-        require_range("seed", self.seed, 0, 2**32 - 1, whole=True)
+        require_seed(self.seed)

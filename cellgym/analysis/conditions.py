@@ -34,7 +34,7 @@ def conditions(
 
     Every sample's rewards come from its own cells and are solved on the shared grid, so a change
     in expression shows even where no cell has moved. Each sample's mean is one observation of a
-    t-test: Welch's, or a paired one if both conditions have the same samples. Without two samples
+    t-test: Welch's, or a paired one if most samples are in both conditions. Without two samples
     on each side there are effect sizes, but no intervals or p-values; ``chance`` is then the
     largest effect size in nine shuffles of the cells.
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
-from cellgym.analysis.record import store
+from cellgym.analysis.record import OTHER, store
 from cellgym.analysis.study import Results, Study
 
 TIMES = np.arange(101) / 100
@@ -32,7 +32,7 @@ def decision_points(adata: Results) -> pd.DataFrame:
 def find_decision_points(study: Study) -> pd.DataFrame:
     rows, cells = _typical_rows(study), study.cells
     fate, time, place = study.fate[rows], study.time[rows], study.landscape.grid.cells[rows]
-    names, found = [*study.lineages, "other fates"], []
+    names, found = [*study.lineages, OTHER], []
     for k, name in enumerate(study.lineages):
         curves, weight = _commitment(fate, time, k)
         rising = isotonic_regression(curves[:, k], weights=weight + 1e-9).x

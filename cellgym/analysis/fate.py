@@ -1,7 +1,6 @@
 """``cellgym.fate``: pseudotime, intensities and fate probabilities for every cell."""
 
 from collections.abc import Mapping
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from anndata import AnnData
 from tqdm import tqdm
 
 from cellgym import __version__
-from cellgym.analysis.record import FORMAT_VERSION, digest, lineages_of, record_of, storable
+from cellgym.analysis.record import FORMAT_VERSION, digest, storable
 from cellgym.analysis.study import Study
 from cellgym.analysis.valuation import Valuation
 from cellgym.data.cells import Cells, Data, open_data
@@ -18,12 +17,12 @@ from cellgym.data.fields import by_slot, drop_fields, put_fields
 from cellgym.data.keys import Names, as_names
 from cellgym.data.limits import require_within
 from cellgym.env.observations import Observation
-from cellgym.env.options import task_for
+from cellgym.env.options import require_rewards, task_for
 from cellgym.env.rewards import MODES, Mode
 from cellgym.landscape import Landscape, flux
 from cellgym.landscape.landscape import GRID_SIZES
 from cellgym.landscape.roots import Root, choose_root
-from cellgym.messages import InputError, listing, notice, require_range
+from cellgym.messages import InputError, listing, notice, require_range, require_seed
 
 
 def fate(
@@ -78,9 +77,8 @@ def fate(
         uns["cellgym"]: the ``targets`` that name those columns, and every setting.
         obsm["X_pca"], obsm["X_umap"], obs["leiden"] and the like: only if they had to be computed.
     """
-    require_range("seed", seed, 0, 2**32 - 1, whole=True)
-    require_range("beta", beta, 0.001, 100)
-    require_range("velocity_weight", velocity_weight, 0, 1)
+    require_seed(seed)
+    require_rewards(beta, velocity_weight)
     adata = open_data(data)
     keys = {"cluster_key": cluster_key, "embedding": embedding, "latent": latent}
     cells = Cells(adata, **keys, batch_key=batch_key, layer=layer, kind=kind, seed=seed)
@@ -143,24 +141,6 @@ def fate(
     drop_fields(adata, "an earlier result", obs={"cellgym_distortion"}, obsm=sorted(unused))
     adata.uns["cellgym"] = record
     return adata
-
-
-def cell_table(adata: AnnData) -> pd.DataFrame:
-    """Return ``fate``'s results with one row for each cell."""
-    record = record_of(adata)
-    columns = {"cell": adata.obs_names.to_numpy()}
-    if record["cluster_key"]:
-        columns["cluster"] = adata.obs[record["cluster_key"]].to_numpy()
-    columns["pseudotime"] = adata.obs["cellgym_pseudotime"].to_numpy()
-    for (i, target), mode in product(enumerate(record["targets"]), MODES):
-        columns[f"{mode}_{target}"] = adata.obsm[f"cellgym_{mode}"][:, i]
-    if lineages := lineages_of(record):
-        names = [*(f"fate_{name}" for name in lineages), "other_fate"]
-        columns |= dict(zip(names, adata.obsm["cellgym_fate"].T, strict=True))
-        columns["entropy"] = adata.obs["cellgym_entropy"].to_numpy()
-    if "cellgym_distortion" in adata.obs:
-        columns["distortion"] = adata.obs["cellgym_distortion"].to_numpy()
-    return pd.DataFrame(columns)
 
 
 def _values(study: Study, mode: Mode, valuation: Valuation) -> np.ndarray:

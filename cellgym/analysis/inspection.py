@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from cellgym.data.cells import Cells
 from cellgym.data.expression import matrices_of
-from cellgym.data.keys import SPLICING_LAYERS, flat_keys
+from cellgym.data.keys import flat_keys, splicing_layers
 from cellgym.landscape.grid import build_grid
 from cellgym.landscape.roots import choose_root
 from cellgym.landscape.walks import patches
@@ -32,8 +32,7 @@ class Findings:
 def inspect(adata: AnnData) -> Findings:
     """Look at the annotations and at a few cells of each matrix. Nothing is computed or changed."""
     findings = Findings()
-    layers = [key for key in adata.layers if key is not None]
-    findings.has_splicing = any({*pair} <= {*layers} for pair in SPLICING_LAYERS)
+    findings.has_splicing = splicing_layers(adata) is not None
     matrices = matrices_of(adata).values()
     labels = _label_columns(adata)
     findings.found = {

@@ -1,5 +1,6 @@
 """``uns["cellgym"]``: the settings of a result, and the tables that analyses add to it."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from anndata import AnnData
 
 from cellgym.data.cells import Cells
 from cellgym.data.fields import put_fields
+from cellgym.env.rewards import MODES
 from cellgym.messages import InputError, silenced
 
 FORMAT_VERSION = 2
+OTHER = "other fates"
 TABLES = ["decision_points", "commitment", "drivers", "markers", "agreement", "trends"]
 TABLES += ["weighted_pseudotime", "trajectories", "conditions", "condition_trends", "stability"]
 TABLES += ["distortion", "metrics"]
@@ -94,3 +97,21 @@ def table_of(adata: AnnData, name: str) -> pd.DataFrame:
         raise InputError(f"The results have no {name!r}; run cellgym.tl.{maker} first.")
     text = record[name].select_dtypes("category")
     return record[name].astype(dict.fromkeys(text, object)).reset_index(drop=True)
+
+
+def cell_table(adata: AnnData) -> pd.DataFrame:
+    """Return ``fate``'s results with one row for each cell."""
+    record = record_of(adata)
+    columns = {"cell": adata.obs_names.to_numpy()}
+    if record["cluster_key"]:
+        columns["cluster"] = adata.obs[record["cluster_key"]].to_numpy()
+    columns["pseudotime"] = adata.obs["cellgym_pseudotime"].to_numpy()
+    for (i, target), mode in product(enumerate(record["targets"]), MODES):
+        columns[f"{mode}_{target}"] = adata.obsm[f"cellgym_{mode}"][:, i]
+    if lineages := lineages_of(record):
+        names = [*(f"fate_{name}" for name in lineages), "other_fate"]
+        columns |= dict(zip(names, adata.obsm["cellgym_fate"].T, strict=True))
+        columns["entropy"] = adata.obs["cellgym_entropy"].to_numpy()
+    if "cellgym_distortion" in adata.obs:
+        columns["distortion"] = adata.obs["cellgym_distortion"].to_numpy()
+    return pd.DataFrame(columns)

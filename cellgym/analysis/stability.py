@@ -19,7 +19,7 @@ from cellgym.data.keys import Names, as_names
 from cellgym.data.sampling import shuffled
 from cellgym.env.rewards import MODES
 from cellgym.landscape.landscape import GRID_SIZES, Landscape
-from cellgym.messages import InputError, notice, require_range, silenced
+from cellgym.messages import InputError, notice, require_range, require_seed, silenced
 
 KEPT = 0.8  # of the cells, in each resample
 MOST_GENES = 20
@@ -47,7 +47,7 @@ def stability(
     Writes and returns ``uns["cellgym"]["stability"]``.
     """
     require_range("resamples", resamples, 0, 1000, whole=True)
-    require_range("seed", seed, 0, 2**32 - 1, whole=True)
+    require_seed(seed)
     study = Study.of(adata)
     size, pictures = study.landscape.settings["grid"], as_names(embeddings)
     usual = np.clip([round(0.7 * size), round(1.4 * size)], *GRID_SIZES).tolist()

@@ -15,7 +15,7 @@ from cellgym.env.observations import Observation
 from cellgym.env.options import task_for
 from cellgym.env.rewards import MODES, Mode
 from cellgym.env.task import Task
-from cellgym.messages import InputError, require_choice, require_range
+from cellgym.messages import InputError, require_choice, require_range, require_seed
 
 
 def trajectories(
@@ -47,7 +47,7 @@ def trajectories(
     Its ``obs`` is also written to ``uns["cellgym"]["trajectories"]``.
     """
     require_range("n", n, 1, 1000, whole=True)
-    require_range("seed", seed, 0, 2**32 - 1, whole=True)
+    require_seed(seed)
     require_choice("mode", mode, MODES)
     study, rng = Study.of(adata), np.random.default_rng(seed)
     land, shown = study.landscape, as_names(study.genes if genes is None else genes)

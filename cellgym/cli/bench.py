@@ -68,7 +68,7 @@ def bench(
     rules: dict[str, Any] = {"revisit": revisit, "start": start, "observation": observation}
     rules["slip"] = slip
     if data is None:
-        if clusters or root or lineage or gene or embedding or latent:
+        if clusters or root or lineage or gene or embedding or latent or table or layer or kind:
             raise InputError("The suite's tasks are fixed; give a DATA file to set your own.")
         tasks = suite.simulated_tasks(tissue or list(suite.TISSUES), **rules)
     elif tissue:

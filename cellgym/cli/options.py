@@ -11,6 +11,11 @@ from cellgym.messages import InputError
 if TYPE_CHECKING:
     from anndata import AnnData
 
+
+def _expanded(path: Path) -> Path:
+    return path.expanduser()  # a shell leaves the ~ in --out=~/results
+
+
 DataFile = Annotated[
     Path, Argument(metavar="DATA", help=".h5ad, .zarr, .loom, or 10x .h5 or folder. Never changed.")
 ]
@@ -31,7 +36,7 @@ Layer = Annotated[
 Kind = Annotated[
     str | None, Option(metavar="counts|log", help="What it holds, if that is unclear.")
 ]
-Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.", callback=_expanded)]
 Clusters = Annotated[
     str | None, Option(metavar="KEY", help="The obs column of cluster labels, or kmeans[:N].")
 ]
@@ -107,23 +112,6 @@ def parse_edges(texts: list[str] | None, labels: list[str]) -> list[tuple[str, s
             raise InputError(f"Write an edge in quotes as 'PARENT>CHILD', not {text!r}.")
         edges.append(max(cuts, key=lambda cut: sum(name in labels for name in cut)))
     return edges
-
-
-def time_key(
-    time: str | None, adata: "AnnData", cluster_key: str | None, root: list[str] | None, seed: int
-) -> str | None:
-    """Return the obs column that ``--time`` means, fitting velocity if the file has none."""
-    from cellgym.data.keys import VELOCITY_TIME
-
-    if time != "velocity":
-        return time
-    if VELOCITY_TIME not in adata.obs:
-        from cellgym.velocity import VeloVAE
-
-        model = VeloVAE(adata, cluster_key=cluster_key, root=root, seed=seed)
-        model.train(progress_bar=True).annotate()
-        print(f"Fitted velocity: {model.direction}.")
-    return VELOCITY_TIME
 
 
 def _split_labels(text: str, labels: list[str]) -> list[str]:

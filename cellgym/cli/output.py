@@ -14,6 +14,7 @@ from cellgym.messages import InputError
 WITHOUT_MANIFEST = {
     "run": ("pseudotime.png", ["cells.csv"]),
     "velocity": ("velocity_stream.png", ["rates.csv", "transitions.csv", "metrics.csv"]),
+    "train": ("agent.png", ["score.json", "model.zip", "model.npz"]),
     "bench": ("curves.png", ["runs.csv", "summary.csv", "settings.json"]),
 }
 SIGNATURES = {"run": "pseudotime.png", "velocity": "velovae.npz"}  # both write result.h5ad
@@ -33,7 +34,10 @@ class Output:
 
     def check(self, *inputs: Path | None) -> None:
         """Refuse, before any work, a folder that cannot be made or that would lose something."""
-        folder, sources = self.folder, [path for path in inputs if path and path.exists()]
+        folder, sources = (
+            self.folder,
+            [path.expanduser() for path in inputs if path and path.expanduser().exists()],
+        )
         if any(folder.resolve().is_relative_to(path.resolve()) for path in sources):
             raise InputError("--out must not be the input, or lie inside it.")
         if blocking := next((p for p in (folder, *folder.parents) if p.is_file()), None):

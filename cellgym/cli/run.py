@@ -7,7 +7,8 @@ from typer import Option
 
 from cellgym.cli import options as o
 from cellgym.cli.output import Output
-from cellgym.messages import silenced
+from cellgym.cli.velocity import time_key
+from cellgym.messages import InputError, require_range, silenced
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -75,11 +76,13 @@ def run(
     seed: o.Seed = 0,
 ) -> None:
     """Map fates, find decision points and drivers, and write a report."""
+    from cellgym.agents.catalogue import recipe_for
     from cellgym.analysis.design import Design
     from cellgym.analysis.everything import analyse
     from cellgym.analysis.fate import fate
     from cellgym.data.cells import Cells
     from cellgym.data.reading import read
+    from cellgym.landscape.landscape import GRID_SIZES
 
     output_of(out).check(data, *table or [], *loom or [])
     adata = read(data, tables=table, looms=loom, sample_key=sample)
@@ -91,6 +94,15 @@ def run(
         cells.check_names(named if cells.keys["cluster_key"] in adata.obs else [], gene or [])
         if condition is not None:
             Design.of(cells, condition, sample, reference)
+        elif reference is not None:
+            raise InputError("--reference needs a column of conditions (--condition).")
+        if start and cells.keys["cluster_key"] in adata.obs:
+            cells.root(start)
+        for key in also_embedding or []:
+            Cells(adata, embedding=key)
+    require_range("grid", grid, *GRID_SIZES, whole=True)
+    if agent != "exact":
+        recipe_for(agent)
     policy: dict[str, Any] = {
         "agent": agent,
         "steps": steps,
@@ -111,7 +123,9 @@ def run(
         root_marker=root_marker,
         embedding=embedding,
         latent=latent,
-        time_key=o.time_key(time, adata, clusters, root, seed),
+        time_key=time_key(
+            time, adata, cluster_key=clusters, root=root, capture_time=capture_time, seed=seed
+        ),
         velocity_weight=velocity_weight,
         grid=grid,
         **policy,
@@ -126,7 +140,7 @@ def run(
 
 
 def save_results(adata: "AnnData", tables: dict[str, Any], out: Path) -> None:
-    from cellgym.analysis.fate import cell_table
+    from cellgym.analysis.record import cell_table
     from cellgym.data.files import write_csv, write_h5ad
     from cellgym.report.maps import fate_figures
     from cellgym.report.page import page

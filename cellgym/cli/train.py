@@ -10,11 +10,11 @@ from typer import Option
 
 from cellgym.cli import options as o
 from cellgym.cli.output import Output, print_tensorboard_command
+from cellgym.cli.velocity import time_key
+from cellgym.messages import InputError
 
 if TYPE_CHECKING:
     from cellgym.env.task import Task
-
-WRITTEN = ["agent.png", "score.json"]
 
 
 def train(
@@ -58,10 +58,15 @@ def train(
 
     _output_of(out).check(data, *table or [], *loom or [])
     recipe_for(agent)
+    if data is None and (table or loom):
+        raise InputError("--table and --loom need a DATA file to join to.")
     adata = None if data is None else read(data, tables=table, looms=loom, sample_key=sample)
     lineages = o.parse_lineages(lineage, adata, clusters)
     if adata is not None:
-        time, shaping = (o.time_key(key, adata, clusters, root, seed) for key in (time, shaping))
+        time, shaping = (
+            time_key(key, adata, cluster_key=clusters, root=root, seed=seed)
+            for key in (time, shaping)
+        )
     rules: dict[str, Any] = {"mode": mode, "revisit": revisit, "start": start}
     rules |= {"observation": observation, "slip": slip}
     task = make_task(
@@ -102,6 +107,7 @@ def train_and_report(task: "Task", name: str, steps: int | None, seed: int, out:
         values = solve(task).values, node_values(agent, task)
         save_agent_picture(task, *values, one_episode(agent, task), folder / "agent.png")
         summary = {"agent": name, "seed": seed, "score": evaluation.score, **asdict(evaluation)}
+        summary = {k: None if v != v else v for k, v in summary.items()}  # JSON has no NaN
         (folder / "score.json").write_text(json.dumps(summary | {"model": saved}, indent=2) + "\n")
 
     if logs.exists():
@@ -109,13 +115,15 @@ def train_and_report(task: "Task", name: str, steps: int | None, seed: int, out:
 
 
 def _output_of(out: Path) -> Output:
-    return Output(out, "train", WRITTEN + _earlier_model(out))
+    return Output(
+        out, "train", ["agent.png", *_earlier_model(out)], ["score.json", "model.zip", "model.npz"]
+    )
 
 
 def _earlier_model(out: Path) -> list[str]:
     """Name what an earlier run's agent saved, which may be anything, as glob patterns."""
     try:
         names = json.loads((out / "score.json").read_text())["model"]
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, TypeError):
         return []
     return [glob.escape(Path(name).name) for name in names]

@@ -1,7 +1,7 @@
 """``cellgym velocity``: from spliced and unspliced counts to time and velocity."""
 
 from itertools import chain
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -9,8 +9,26 @@ from cellgym.cli import options as o
 from cellgym.cli.output import Output, print_tensorboard_command
 from cellgym.messages import InputError, listing
 
+if TYPE_CHECKING:
+    from anndata import AnnData
+
 FIGURES = ["stream", "time", "3d", "genes", "transitions", "branching"]
 OWN = ["result.h5ad", "velovae.npz", *(f"velocity_{name}.png" for name in FIGURES)]
+
+
+def time_key(time: str | None, adata: "AnnData", **evidence: Any) -> str | None:
+    """Return the obs column that ``--time`` means, fitting velocity if the file has none."""
+    from cellgym.data.keys import VELOCITY_TIME
+
+    if time != "velocity":
+        return time
+    if VELOCITY_TIME not in adata.obs:
+        from cellgym.velocity import VeloVAE
+
+        model = VeloVAE(adata, **evidence)
+        model.train(progress_bar=True).annotate()
+        print(f"Fitted velocity: {model.direction}.")
+    return VELOCITY_TIME
 
 
 def edges_option(meaning: str) -> Any:
@@ -52,6 +70,8 @@ def velocity(
     table: o.Table = None,
     loom: o.Loom = None,
     sample: o.Sample = None,
+    layer: o.Layer = None,
+    kind: o.Kind = None,
     ambiguous: Annotated[
         str, Option(metavar="spliced|unspliced|ignored", help="Where ambiguous counts go.")
     ] = "auto",
@@ -75,7 +95,9 @@ def velocity(
         gene or [],
         out / "tensorboard",
     )
-    cells = Cells(adata, cluster_key=clusters, embedding=embedding, seed=seed)
+    cells = Cells(
+        adata, cluster_key=clusters, embedding=embedding, layer=layer, kind=kind, seed=seed
+    )
     cells.check_names([], genes)
     if (fix or forbid) and not branching:
         raise InputError("--fix and --forbid shape the tree, so they need --branching.")
@@ -89,6 +111,7 @@ def velocity(
     variant: dict[str, Any] = {"likelihood": likelihood, "full_vb": full_vb, "seed": seed}
     variant |= {"continuity": continuity, "max_cells": max_cells, "ambiguous": ambiguous}
     model = VeloVAE(adata, cluster_key=clusters, root=root, capture_time=capture_time, **variant)
+    cells.embedding  # noqa: B018 (the plots need one, and a failure now costs no fit)
     where: dict[str, Any] = {"checkpoint": out / "checkpoint.pt"}
     if ray is not None:
         where = {"ray_address": ray, "workers": workers}

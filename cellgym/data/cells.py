@@ -179,7 +179,9 @@ class Cells:
             return present
         count = count or k.SPACES[method]
         if method == "diffmap":
-            self.computed[key] = self._graph_of(self._obsm(self.space("pca"))).diffusion_map(count)
+            self.computed[key] = self._graph_of(
+                self._obsm(self.space("pca", **settings))
+            ).diffusion_map(count)
         else:
             from cellgym.data.spaces import latent_space
 

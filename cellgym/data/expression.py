@@ -47,7 +47,8 @@ class Matrix:
         if self.scale.kind is None:
             raise InputError(
                 f"{self.name} has small fractions that could be counts or their logarithms. "
-                "Say which with kind='counts' or 'log' (--kind)."
+                "Say which with kind='counts' or 'log' (--kind); it describes X, or the matrix "
+                "that layer= (--layer) names."
             )
         return self.scale.kind
 

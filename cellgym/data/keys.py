@@ -53,6 +53,11 @@ def obsm_key(adata: AnnData, what: str, wanted: str, computable: Iterable[str] =
     return found
 
 
+def splicing_layers(adata: AnnData) -> tuple[str, str] | None:
+    """Return the names of the unspliced and the spliced layer, if there are both."""
+    return next((pair for pair in SPLICING_LAYERS if {*pair} <= {*adata.layers}), None)
+
+
 def flat_keys(adata: AnnData) -> list[str]:
     """List what could be an embedding under an unusual name. Tissue coordinates are not one."""
     others = ("spatial", "velocity", "cellgym", "velovae")

@@ -36,7 +36,7 @@ def read(
     Args:
         data: a path, or an AnnData to join the other files to.
         tables: CSV or TSV files of labels or coordinates. Cells that they lack get NaN.
-        looms: files of spliced and unspliced counts. Cells and genes that they lack get zeros.
+        looms: files of spliced and unspliced counts. Cells that they lack keep any they had.
         sample_key: the obs column that tells cells apart where samples share barcodes.
 
     ``uns["cellgym_joins"]`` records how many cells and genes each file matched.

@@ -94,7 +94,11 @@ def make_task(
 
     targets, rewarding, punishing, starting = map(as_names, (target, genes, punish, start_genes))
     saved = None if landscape is None else load_landscape(landscape)
-    if saved and any(x is not None for x in (data, cluster_key, root, embedding, latent, time_key)):
+    if saved and grid not in (50, saved.settings["grid"]):
+        raise InputError(f"The saved landscape has a grid of {saved.settings['grid']}.")
+    if saved and any(
+        x is not None for x in (data, cluster_key, root, embedding, latent, time_key, layer, kind)
+    ):
         raise InputError("A saved landscape has its own data, keys, root and time; give none.")
     if data is None and not saved:
         data = _default_tissue()
@@ -148,8 +152,7 @@ def task_for(
     max_steps: int | None = None,
 ) -> Task:
     """Set a task on a landscape that exists already, as many tasks can share one."""
-    require_range("beta", beta, 0.001, 100)
-    require_range("velocity_weight", velocity_weight, 0, 1)
+    require_rewards(beta, velocity_weight)
     weights = landscape.root if start_weights is None else start_weights
     reward = reward_table(landscape.neighbour, landscape.time, goal, mode, beta)
     if velocity_weight:
@@ -166,6 +169,11 @@ def task_for(
         observation=observation,
         slip=float(slip),
     )
+
+
+def require_rewards(beta: float, velocity_weight: float) -> None:
+    require_range("beta", beta, 0.001, 100)
+    require_range("velocity_weight", velocity_weight, 0, 1)
 
 
 def task_from(task: Task | None, options: dict) -> Task:

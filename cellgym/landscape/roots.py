@@ -47,8 +47,8 @@ def choose_root(
     else:
         among = f", a cluster among {listing(cells.labels)}" if cells.keys["cluster_key"] else ""
         raise InputError(
-            f"Name a root (--root): a cell{among}; or give capture times (--capture-time) or a "
-            "gene that marks the earliest cells (--root-marker), or fit velocity."
+            f"Name a root (--root): a cell{among}. fate and cellgym run can also propose one, from "
+            "capture times (--capture-time), a marker gene (--root-marker) or velocity."
         )
     notice(f"Starting from {listing(found.names)}, by {found.evidence} ({found.source!r}).")
     return found

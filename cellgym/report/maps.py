@@ -9,7 +9,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cellgym.analysis.record import cells_of, lineages_of, record_of, table_of
+from cellgym.analysis.record import OTHER, cells_of, lineages_of, record_of, table_of
 from cellgym.data.keys import as_names
 from cellgym.env.rewards import MODES
 from cellgym.messages import InputError, require_choice, silenced
@@ -18,7 +18,6 @@ from cellgym.report.style import STYLE, drawing_on
 
 TARGETS_PER_PAGE = 5
 PANEL_INCHES = 3.6
-OTHER = "other fates"
 GREY_TO_BLUE = mpl.colors.LinearSegmentedColormap.from_list("", ["#dddddd", "#08306b"])
 INTENSITY = mpl.colors.LinearSegmentedColormap.from_list(
     "", ["#dddddd", "#fdc86d", "#f0703c", "#b0235f", "#3b0f70"]

@@ -15,7 +15,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from cellgym.analysis.everything import DRIVERS_FOLLOWED
-from cellgym.analysis.record import TABLES, table_of
+from cellgym.analysis.record import OTHER, TABLES, table_of
 from cellgym.data.files import staged
 from cellgym.data.keys import as_names
 from cellgym.env.rewards import MODES
@@ -92,7 +92,7 @@ def _map_data(drawing: maps.Maps, drivers: list[str]) -> dict[str, Any]:
     )
     wanted = [("pseudotime", "")]
     if "cellgym_fate" in drawing.adata.obsm and drawing.lineages:
-        wanted += [("entropy", ""), *(("fate", name) for name in [*drawing.lineages, maps.OTHER])]
+        wanted += [("entropy", ""), *(("fate", name) for name in [*drawing.lineages, OTHER])]
     wanted += [(mode, name) for mode in MODES for name in targets]
     wanted += [("distortion", "")] * ("cellgym_distortion" in drawing.adata.obs)
     layers = [_layer(what, name, drawing.values(what, name)[rows]) for what, name in wanted]
@@ -133,7 +133,7 @@ def _fragile(table: pd.DataFrame | None) -> pd.DataFrame | None:
     if table is None:
         return None
     shift = table["result"] == "decision point"
-    limit = np.select([shift, table["result"] == "drivers"], [0.9, 0.5], 0.9)
+    limit = np.where(table["result"] == "drivers", 0.5, 0.9)
     agreement = table["value"].where(~shift, 1 - table["value"]).fillna(-1)
     worst = table.assign(agreement=agreement)[agreement < limit].sort_values(
         "agreement", kind="stable"

@@ -10,7 +10,7 @@ from anndata.io import read_elem
 
 from benchmarks.harness import CELLGYM, Harness, in_new_process, print_table, ratio, seconds
 from cellgym import fate
-from cellgym.analysis.fate import cell_table
+from cellgym.analysis.record import cell_table
 from cellgym.data.files import write_csv, write_h5ad
 from cellgym.data.reading import read
 

@@ -49,7 +49,7 @@ def bare_counts(harness: Harness) -> None:
         ours = in_new_process(*PYTHON, f"import cellgym; cellgym.fate({str(file)!r}, root='Stem')")[
             0
         ]
-        theirs = in_new_process(*PYTHON, SCANPY.format(file=str(file), out=str(out)))[0]
+        theirs = in_new_process(harness.peers, "-c", SCANPY.format(file=str(file), out=str(out)))[0]
         fits = [_time_fit(fate(source, root="Stem")) for source in (file, out)]
         rows.append([f"{cells:,}", ours, theirs, ratio(theirs, ours), *fits])
     header = ["Cells", "`fate`, seconds", "scanpy's PCA and UMAP alone", "Ratio"]
