@@ -54,6 +54,7 @@ def latent_space(
     model = _model(method, count, seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # any iterate is a usable space
+        warnings.filterwarnings("ignore", "There are some small singular")  # of unused axes
         model.fit(prepared(sample[:, columns]))
         placed = np.full((matrix.values.shape[0], count), np.nan, dtype=np.float32)
         for rows, block in matrix.blocks():

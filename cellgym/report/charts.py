@@ -13,7 +13,7 @@ from cellgym.analysis.record import table_of
 from cellgym.data.keys import Names, as_names
 from cellgym.messages import require_choice
 from cellgym.report.embedding import PALETTE
-from cellgym.report.maps import legend, target_colour
+from cellgym.report.maps import legend, target_colours
 from cellgym.report.style import drawing_on
 
 MOST_ROWS = 25
@@ -27,6 +27,7 @@ AXIS = {
 
 def plot_commitment(adata: AnnData, *, ax: Axes | None = None) -> Axes:
     """Draw each lineage's probability in the cells bound for it, with its decision point."""
+    palette = target_colours(adata)
     chosen = table_of(adata, "decision_points").set_index("lineage")["pseudotime"]
     with drawing_on(ax) as ax:
         lines = {}
@@ -38,7 +39,7 @@ def plot_commitment(adata: AnnData, *, ax: Axes | None = None) -> Axes:
                 "markersize": 13,
                 "markeredgecolor": "black",
             }
-            colour = target_colour(adata, name)
+            colour = palette[name]
             lines[name] = ax.plot(curve["pseudotime"], curve["probability"], color=colour, **style)[
                 0
             ]
@@ -59,15 +60,17 @@ def plot_trends(
     """Draw "decision", "contribution" or "expression" along a lineage, or over all cells."""
     table = _where(table_of(adata, "trends"), measure=measure, lineage=lineage)
     curves = {n: _where(table, target=n) for n in as_names(targets) or table["target"].unique()}
-    title = f"Along {lineage}" if lineage else "Over all cells"
-    return _bands(curves, title, AXIS[measure], ax)
+    title = f"{measure.capitalize()} along {lineage or 'pseudotime'}"
+    palette = target_colours(adata)
+    colours = [palette[name] for name in curves] if {*curves} <= {*palette} else PALETTE
+    return _bands(curves, colours, title, AXIS[measure], ax)
 
 
 def plot_conditions(adata: AnnData, measure: str, target: str, *, ax: Axes | None = None) -> Axes:
     """Draw one measure of one target along pseudotime, for each condition."""
     table = _where(table_of(adata, "condition_trends"), measure=measure, target=target)
     curves = dict(list(table.groupby("condition", sort=False)))
-    return _bands(curves, f"{target}: {measure}", AXIS.get(measure, measure), ax)
+    return _bands(curves, PALETTE, f"{target}: {measure}", AXIS.get(measure, measure), ax)
 
 
 def plot_weighted_pseudotime(adata: AnnData, *, ax: Axes | None = None) -> Axes:
@@ -93,11 +96,10 @@ def plot_drivers(
     adata: AnnData, lineage: str, n_genes: int = 15, *, ax: Axes | None = None
 ) -> Axes:
     """Draw the z-scores of a lineage's best drivers. Those with p above 0.05 are grey."""
+    palette = target_colours(adata)
     best = _where(table_of(adata, "drivers"), lineage=lineage)[:n_genes]
     with drawing_on(ax) as ax:
-        colours = np.where(
-            best[["p"]] <= 0.05, target_colour(adata, lineage), (0.75, 0.75, 0.75, 1)
-        )
+        colours = np.where(best[["p"]] <= 0.05, palette[lineage], (0.75, 0.75, 0.75, 1))
         ax.barh(range(len(best)), best["z"], color=colours)
         _name_rows(ax, best["gene"])
         ax.set(
@@ -108,14 +110,13 @@ def plot_drivers(
 
 def plot_agreement(adata: AnnData, *, ax: Axes | None = None) -> Axes:
     """Draw the correlations of lineages' decision maps with those of genes and marker sets."""
+    palette = target_colours(adata)
     table = table_of(adata, "agreement")
     lineages = table["lineage"].unique()
     rows = table[: len(table) // max(1, len(lineages))][:MOST_ROWS]
     with drawing_on(ax) as ax:
         marks = {
-            name: ax.plot(own["r"][:MOST_ROWS], rows.index, "o", color=target_colour(adata, name))[
-                0
-            ]
+            name: ax.plot(own["r"][:MOST_ROWS], rows.index, "o", color=palette[name])[0]
             for name, own in table.reset_index(drop=True).groupby("lineage", sort=False)
         }
         _name_rows(ax, rows["target"] + np.where(rows["kind"] == "markers", " markers", ""))
@@ -151,10 +152,12 @@ def _where(table: pd.DataFrame, **wanted: str) -> pd.DataFrame:
     return table
 
 
-def _bands(curves: dict[str, pd.DataFrame], title: str, axis: str, ax: Axes | None) -> Axes:
+def _bands(
+    curves: dict[str, pd.DataFrame], colours: Any, title: str, axis: str, ax: Axes | None
+) -> Axes:
     with drawing_on(ax) as ax:
         lines = {}
-        for colour, (name, curve) in zip(cycle(PALETTE), curves.items(), strict=False):
+        for colour, (name, curve) in zip(cycle(colours), curves.items(), strict=False):
             lines[name] = ax.plot(
                 curve["pseudotime"], curve["mean"], ".-", color=colour, markersize=3
             )[0]

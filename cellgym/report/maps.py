@@ -123,8 +123,9 @@ def plot_map(
 
 def plot_decision_points(adata: AnnData, *, ax: Axes | None = None) -> Axes:
     """Mark where each lineage is chosen. Cells are tinted by their fate probabilities."""
+    palette = target_colours(adata)
     maps, points = Maps(adata), table_of(adata, "decision_points")
-    colours = np.array([target_colour(adata, name) for name in maps.lineages] + [(0.6,) * 4])
+    colours = np.array([palette[name] for name in maps.lineages] + [(0.6,) * 4])
     with drawing_on(ax) as ax:
         tints = np.nan_to_num(adata.obsm["cellgym_fate"] @ colours[:, :3])
         maps.scatter(ax, (0.45 + 0.55 * tints).clip(0, 1), "Where each lineage is chosen")
@@ -135,7 +136,7 @@ def plot_decision_points(adata: AnnData, *, ax: Axes | None = None) -> Axes:
             "linestyle": "",
         }
         marks = {
-            name: ax.plot(x, y, color=target_colour(adata, name), **style)[0]
+            name: ax.plot(x, y, color=palette[name], **style)[0]
             for name, x, y in points[["lineage", "x", "y"]].to_numpy()
         }
         legend(ax, marks)
@@ -144,12 +145,13 @@ def plot_decision_points(adata: AnnData, *, ax: Axes | None = None) -> Axes:
 
 def plot_trajectories(adata: AnnData, *, ax: Axes | None = None) -> Axes:
     """Draw the walks, each with a dot where it stops."""
+    palette = target_colours(adata)
     walks, lines = table_of(adata, "trajectories"), {}
     with drawing_on(ax) as ax:
         Maps(adata).backdrop(ax, "Trajectories")
         for (_, name), walk in walks.groupby(["trajectory", "target"]):
             style: dict[str, Any] = {
-                "color": target_colour(adata, name),
+                "color": palette[name],
                 "marker": "o",
                 "markevery": [-1],
             }
@@ -158,8 +160,16 @@ def plot_trajectories(adata: AnnData, *, ax: Axes | None = None) -> Axes:
         return ax
 
 
-def target_colour(adata: AnnData, name: str) -> np.ndarray:
-    return PALETTE[list(adata.uns["cellgym"]["targets"]).index(name) % len(PALETTE)]
+def target_colours(adata: AnnData) -> dict[str, np.ndarray]:
+    """Give a lineage the colour of its first cluster, and other targets the colours that follow."""
+    record = record_of(adata)
+    labels, lineages = cells_of(adata).labels if record["cluster_key"] else [], lineages_of(record)
+    numbers: dict[str, int] = {}
+    for i, name in enumerate(as_names(record["targets"]), start=len(labels) - len(lineages)):
+        first = lineages.get(name, [""])[0]
+        own = labels.index(first) if first in labels else i
+        numbers[name] = max(*numbers.values(), len(labels)) + 1 if own in numbers.values() else own
+    return {name: PALETTE[number % len(PALETTE)] for name, number in numbers.items()}
 
 
 def legend(ax: Axes, handles: dict[str, Any]) -> None:
