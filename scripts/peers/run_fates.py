@@ -57,7 +57,10 @@ def cellrank(job: Any, count: int | None = TERMINAL_CELLS) -> tuple[anndata.AnnD
     ends = {f"fate{k}": adata.obs_names[rows] for k, rows in enumerate(latest(job, count))}
     states = pd.concat([pd.Series(name, cells) for name, cells in ends.items()])
     estimator.set_terminal_states(states.reindex(adata.obs_names).astype("category"))
-    estimator.compute_fate_probabilities(use_petsc=False, show_progress_bar=False)
+    try:
+        estimator.compute_fate_probabilities(use_petsc=False, show_progress_bar=False)
+    except ValueError:  # its default solver did not converge, and it advises this one
+        estimator.compute_fate_probabilities(solver="direct", use_petsc=False)
     return adata, estimator.fate_probabilities[list(ends)].X
 
 
