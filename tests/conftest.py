@@ -45,6 +45,17 @@ def points(xy, labels, **obsm):
     return anndata.AnnData(obs=obs, obsm={"X_umap": np.asarray(xy, float), **obsm})
 
 
+def save_loom(path, adata):
+    """Write with loompy itself, as velocyto does."""
+    import loompy
+
+    layers = {key: values.T for key, values in adata.layers.items() if key} | {"": adata.X.T}
+    genes = {key: np.array(values) for key, values in adata.var.items()}
+    cells = {key: np.array(values) for key, values in [*adata.obs.items(), *adata.obsm.items()]}
+    genes["Gene"], cells["CellID"] = np.array(adata.var_names), np.array(adata.obs_names)
+    loompy.create(str(path), layers, genes, cells)
+
+
 def strip(n=900, seed=0):
     """A straight band of cells, from "early" through "middle" to "late"."""
     xy = np.random.default_rng(seed).random((n, 2)) * (9, 1.5)

@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from conftest import real_path, small_tissue
+from conftest import real_path, save_loom, small_tissue
 from scipy.io import mmwrite
 
 from cellgym import InputError, read
@@ -56,7 +56,7 @@ WRITERS = {
     "cells.h5ad": lambda path, adata: adata.write_h5ad(path),
     "misnamed.h5": lambda path, adata: adata.write_h5ad(path, compression="gzip"),
     "cells.zarr": lambda path, adata: adata.write_zarr(path),
-    "cells.loom": lambda path, adata: adata.write_loom(path),
+    "cells.loom": save_loom,
     "10x.h5": write_10x_h5,
     "v3": write_10x,
     "v3 unzipped": lambda path, adata: write_10x(path, adata, ending=""),

@@ -77,7 +77,7 @@ def test_markers_obey_the_rule():
     assert genes["log2_fold_change"].is_monotonic_decreasing
     r = tl.agreement(adata).pivot(index="lineage", columns="target", values="r")
     assert r.idxmax().tolist() == FATES
-    adata.X = sc.pp.scale(logged(adata).to_numpy())
+    adata.X = sc.pp.scale(logged(adata).to_numpy(copy=True))
     with pytest.raises(InputError, match=r"negative values.*--layer"):
         tl.markers(adata)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from conftest import points, small_tissue, strip
+from conftest import points, save_loom, small_tissue, strip
 from scipy import sparse
 from scipy.stats import spearmanr
 
@@ -272,7 +272,7 @@ def test_slashes_commas_and_other_alphabets(suffix, command, tmp_path):
     adata, names = bare(), {"Stem": "幹", "Fate A": "α/β, γ", "Fate B": "α_β, γ"}
     adata.obs["cell_type"] = adata.obs["cell_type"].cat.rename_categories(names)
     file = tmp_path / f"cells.{suffix}"
-    adata.write_loom(file, write_obsm_varm=True) if suffix == "loom" else adata.write_h5ad(file)
+    save_loom(file, adata) if suffix == "loom" else adata.write_h5ad(file)
     lineages = ["--lineage", "α/β, γ", "--lineage", "α_β, γ"]
     command("run", file, "--root", "幹", *lineages, "--grid", 25, "--out", tmp_path / "out")
     result = anndata.read_h5ad(tmp_path / "out" / "result.h5ad")

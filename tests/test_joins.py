@@ -4,7 +4,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import small_tissue
+from conftest import save_loom, small_tissue
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -125,11 +125,9 @@ def test_a_barcode_that_another_sample_has_by_chance_is_not_joined():
 
 def write_loom(path, rows, names):
     part = small_tissue()[rows].copy()[:, np.arange(60)[::-1]].copy()
-    var = pd.DataFrame({"Accession": "ID" + part.var_names}, part.var_names.rename("Gene"))
-    obs = pd.DataFrame(index=pd.Index(names, name="CellID"))
-    anndata.AnnData(
-        part.X.copy(), obs, var, layers={key: part.layers[key] for key in ("spliced", "unspliced")}
-    ).write_loom(path)
+    part.obs, part.obsm = pd.DataFrame(index=names), {}
+    part.var = pd.DataFrame({"Accession": "ID" + part.var_names}, part.var_names)
+    save_loom(path, part)
     return path
 
 
