@@ -68,8 +68,9 @@ def conditions(
             measures.labels.assign(condition=name, reference=design.conditions[0]).join(test)
         )
         for unit, rows, cells in zip((*own, *base), groups, values, strict=True):
-            curve = binned(study.time[rows[:MOST_CELLS]], cells, np.ones(len(cells)), bins)
-            curves.setdefault(unit, curve.assign(condition=design.units["condition"][unit]))
+            if unit not in curves:  # the reference is in every comparison
+                curve = binned(study.time[rows[:MOST_CELLS]], cells, np.ones(len(cells)), bins)
+                curves[unit] = curve.assign(condition=design.units["condition"][unit])
 
     table = pd.concat(tests, ignore_index=True)
     table["q"], tested = np.nan, table["p"].notna()
@@ -124,9 +125,7 @@ class _Measures:
 
     def _goals(self, rows: np.ndarray) -> list[Goal]:
         study, projection = self.study, self.study.landscape.projection
-        weights = projection.weights_of_cells(int(np.clip(len(rows) // 25, 5, 60)), among=rows)[
-            :, rows
-        ]
+        weights = projection.weights_of_cells(int(np.clip(len(rows) // 25, 5, 60)), among=rows)
         # A lineage that has lost cells is worth less, even where its share of them is the same.
         members = study.members[rows]
         shares = weights @ (members * members.mean(axis=0) / self.abundance)

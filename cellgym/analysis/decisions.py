@@ -40,7 +40,7 @@ def find_decision_points(study: Study) -> pd.DataFrame:
         if rise[-1] < LEAST_RISE:
             continue
         # Across a gap, such as that before an island, the choice is made on the near side.
-        peopled = np.flatnonzero(weight >= min(1, weight.max()))
+        peopled = np.flatnonzero(_peopled(weight))
         crossings = np.searchsorted(rise, rise[-1] * np.array([0.25, 0.5, 0.75]))
         begins, middle, ends = peopled[np.searchsorted(peopled, crossings, "right") - 1]
         apart = np.abs(time - TIMES[middle])
@@ -85,9 +85,13 @@ def _commitment(fate: np.ndarray, time: np.ndarray, lineage: int) -> tuple[np.nd
     totals = _bell(TIMES[:, None] - TIMES) @ totals
     weight = totals.sum(axis=1)
     # Where hardly a cell is bound for it, as in a gap or after its end, the neighbours stand in.
-    known = weight >= min(1, weight.max())
+    known = _peopled(weight)
     shares = totals[known] / weight[known, None]
     return np.column_stack([np.interp(TIMES, TIMES[known], share) for share in shares.T]), weight
+
+
+def _peopled(weight: np.ndarray) -> np.ndarray:
+    return weight >= min(1, weight.max())
 
 
 def _bell(distance: np.ndarray) -> np.ndarray:

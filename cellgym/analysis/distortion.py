@@ -53,7 +53,7 @@ def distortion(adata: Results) -> pd.DataFrame:
     limit = some[:, [int(UNLIKE * some.shape[1])]]
     mixed = (np.linalg.norm(latent[beside] - latent[:, None], axis=2) > limit).mean(axis=1)
 
-    weights = land.projection.weights_of_cells(among=rows)[:, rows]
+    weights = land.projection.weights_of_cells(among=rows)
     both = land.projection.to_cells(weights @ np.column_stack([torn, mixed]))
     score = both.max(axis=1)
     put_fields(study.adata, obs={"cellgym_distortion": score})

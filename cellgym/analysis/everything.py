@@ -11,15 +11,13 @@ from cellgym.analysis.distortion import distortion
 from cellgym.analysis.drivers import drivers
 from cellgym.analysis.markers import agreement, has_counts, markers
 from cellgym.analysis.metrics import metrics
-from cellgym.analysis.record import TABLES, table_of
+from cellgym.analysis.record import DRIVERS_FOLLOWED, TABLES, table_of
 from cellgym.analysis.stability import stability
 from cellgym.analysis.study import Study
 from cellgym.analysis.trajectories import trajectories
 from cellgym.analysis.trends import trends, weighted_pseudotime
 from cellgym.data.keys import Names, as_names
 from cellgym.messages import InputError
-
-DRIVERS_FOLLOWED = 5  # of each lineage, in trends and along trajectories
 
 
 def analyse(

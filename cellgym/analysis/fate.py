@@ -20,9 +20,9 @@ from cellgym.env.observations import Observation
 from cellgym.env.options import require_rewards, task_for
 from cellgym.env.rewards import MODES, Mode
 from cellgym.landscape import Landscape, flux
-from cellgym.landscape.landscape import GRID_SIZES
+from cellgym.landscape.landscape import require_grid
 from cellgym.landscape.roots import Root, choose_root
-from cellgym.messages import InputError, listing, notice, require_range, require_seed
+from cellgym.messages import InputError, listing, notice, require_seed
 
 
 def fate(
@@ -83,7 +83,7 @@ def fate(
     keys = {"cluster_key": cluster_key, "embedding": embedding, "latent": latent}
     cells = Cells(adata, **keys, batch_key=batch_key, layer=layer, kind=kind, seed=seed)
     members, gene_names, score_names = _members(lineages), as_names(genes), as_names(scores)
-    require_range("grid", grid, *GRID_SIZES, whole=True)
+    require_grid(grid)
     count = len(members) + len(gene_names) + len(score_names)
     require_within({"lineages": len(members), "targets": count})
     require_within({"cells × targets": adata.n_obs * count, "grid² × targets": grid**2 * count})

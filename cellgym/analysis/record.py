@@ -13,6 +13,7 @@ from cellgym.env.rewards import MODES
 from cellgym.messages import InputError, silenced
 
 FORMAT_VERSION = 2
+DRIVERS_FOLLOWED = 5  # of each lineage, in trends and along trajectories
 OTHER = "other fates"
 TABLES = ["decision_points", "commitment", "drivers", "markers", "agreement", "trends"]
 TABLES += ["weighted_pseudotime", "trajectories", "conditions", "condition_trends", "stability"]

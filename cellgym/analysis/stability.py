@@ -18,7 +18,7 @@ from cellgym.data.flow import embedded_velocity
 from cellgym.data.keys import Names, as_names
 from cellgym.data.sampling import shuffled
 from cellgym.env.rewards import MODES
-from cellgym.landscape.landscape import GRID_SIZES, Landscape
+from cellgym.landscape.landscape import GRID_SIZES, Landscape, require_grid
 from cellgym.messages import InputError, notice, require_range, require_seed, silenced
 
 KEPT = 0.8  # of the cells, in each resample
@@ -53,7 +53,7 @@ def stability(
     usual = np.clip([round(0.7 * size), round(1.4 * size)], *GRID_SIZES).tolist()
     sizes = [other for other in usual if other != size] if grids is None else list(grids)
     for other in sizes:
-        require_range("grid", other, *GRID_SIZES, whole=True)
+        require_grid(other)
     repeat = _Repeats(study)
     changes: list[tuple[str, Any, dict[str, Any]]]
     changes = [("cells", i + 1, {"kept": repeat.resample(seed + i + 1)}) for i in range(resamples)]

@@ -174,7 +174,7 @@ class Study:
     @cached_property
     def node_weights(self) -> sparse.csr_matrix:
         """Nodes × ``rows``."""
-        return self.landscape.projection.weights_of_cells(among=self.rows)[:, self.rows]
+        return self.landscape.projection.weights_of_cells(among=self.rows)
 
     def require_lineages(self, what: str) -> None:
         if not self.lineages:

@@ -8,7 +8,7 @@ from typer import Option
 from cellgym.cli import options as o
 from cellgym.cli.output import Output
 from cellgym.cli.velocity import time_key
-from cellgym.messages import InputError, require_range, silenced
+from cellgym.messages import InputError, silenced
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -82,7 +82,7 @@ def run(
     from cellgym.analysis.fate import fate
     from cellgym.data.cells import Cells
     from cellgym.data.reading import read
-    from cellgym.landscape.landscape import GRID_SIZES
+    from cellgym.landscape.landscape import require_grid
 
     output_of(out).check(data, *table or [], *loom or [])
     adata = read(data, tables=table, looms=loom, sample_key=sample)
@@ -100,7 +100,7 @@ def run(
             cells.root(start)
         for key in also_embedding or []:
             Cells(adata, embedding=key)
-    require_range("grid", grid, *GRID_SIZES, whole=True)
+    require_grid(grid)
     if agent != "exact":
         recipe_for(agent)
     policy: dict[str, Any] = {

@@ -21,6 +21,10 @@ GRID_SIZES = (5, 400)
 STATE_NEIGHBOURS = 10
 
 
+def require_grid(size: object) -> None:
+    require_range("grid", size, *GRID_SIZES, whole=True)
+
+
 class Landscape:
     """The grid over ``cells``, joined up by bridges and timed from ``root``.
 
@@ -35,7 +39,7 @@ class Landscape:
     def __init__(
         self, cells: Cells, root: Names, *, grid: int = 50, time_key: str | None = None
     ) -> None:
-        require_range("grid", grid, *GRID_SIZES, whole=True)
+        require_grid(grid)
         if time_key is not None:
             cells.numbers(time_key)  # a wrong key fails before an embedding is computed
         names = as_names(root)

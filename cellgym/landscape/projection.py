@@ -35,7 +35,7 @@ class Projection:
 
         The bandwidth is the mean distance to the nearest cells. Eq 29's standard deviation
         leaves about two cells with any weight, so that one odd cell makes a false peak.
-        With ``among``, only the cells of those rows count.
+        With ``among``, only those rows count, and they are the columns of the result.
         """
         grid = self._grid
         kept = self._order if among is None else among
@@ -51,7 +51,7 @@ class Projection:
         squared = ((grid.cells[weights.indices] - grid.position[node]) ** 2).sum(axis=1)
         weights.data = np.exp(-squared / (2 * np.maximum(distance.mean(axis=1), 0.5) ** 2)[node])
         weights.data /= np.bincount(node, weights.data)[node]
-        return weights
+        return weights if among is None else weights[:, among]
 
     def to_nodes(self, values: np.ndarray, weights: sparse.csr_matrix | None = None) -> np.ndarray:
         """Average cell values at each node (Eq 31), passing over cells whose value is missing."""

@@ -14,8 +14,7 @@ from anndata import AnnData
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from cellgym.analysis.everything import DRIVERS_FOLLOWED
-from cellgym.analysis.record import OTHER, TABLES, table_of
+from cellgym.analysis.record import DRIVERS_FOLLOWED, OTHER, TABLES, table_of
 from cellgym.data.files import staged
 from cellgym.data.keys import as_names
 from cellgym.env.rewards import MODES
