@@ -14,7 +14,7 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 benchmark: .venv/installed .venv-peers/installed
-	$(BIN)/python scripts/benchmark.py --data $(DATA) --peers .venv-peers/bin/python
+	$(BIN)/python scripts/benchmark.py --data $(DATA) --peers .venv-peers/bin/python $(OPTIONS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -15,13 +15,13 @@ SECTIONS = [
     "features",
     "fate",
     "probabilities",
-    "analyses",
-    "paper",
     "agents",
     "velocity",
+    "scale",
     "velocity_truth",
     "branching",
-    "scale",
+    "analyses",
+    "paper",
 ]
 
 if __name__ == "__main__":

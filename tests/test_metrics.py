@@ -136,6 +136,7 @@ def test_direction_at_boundaries(seed, k):
         *cells.mann_whitney(time, k),
     ]
     assert found == pytest.approx(np.nanmean(expected, axis=0))
+    assert cells.all_scores(time, k) == pytest.approx(found[1:])
 
 
 def test_types_that_never_meet_give_nan():

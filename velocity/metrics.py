@@ -101,30 +101,20 @@ class Boundaries:
 
     def generalised_cbdir(self, time: np.ndarray, k: int, seed: int = 0) -> float:
         """Return ``k_cbdir`` less the same score towards the ends of random walks."""
-        pairs = self._against_walks(time, k, seed)
-        return _mean(_mean(_row_means(own) - _row_means(chance)) for own, chance in pairs)
+        return _lead(self._against_walks(time, k, seed))
 
     def mann_whitney(self, time: np.ndarray, k: int, seed: int = 0) -> MannWhitney:
         """Test, for each cell with two targets or more, that they outscore its random walks.
 
         The p-values are from the normal approximation, corrected for ties and continuity.
         """
-        shares, statistics = [], []
-        for own, chance in self._against_walks(time, k, seed):
-            first, second = (np.isfinite(scores).sum(axis=1) for scores in (own, chance))
-            tested = (first >= 2) & (second >= 1)
-            if tested.any():
-                first, second, total = first[tested], second[tested], (first + second)[tested]
-                ranks = stats.rankdata(
-                    np.nan_to_num(np.hstack([own, chance])[tested], nan=np.inf), axis=1
-                )
-                ranks[ranks > total[:, None]] = np.nan
-                u = np.nansum(ranks[:, : own.shape[1]], axis=1) - first * (first + 1) / 2
-                variance = first * second * np.nanvar(ranks, axis=1) / (total - 1)
-                p = stats.norm.sf((u - first * second / 2 - 0.5) / np.sqrt(variance + 1e-300))
-                shares.append((p < 0.05).mean())
-                statistics.append(u.mean())
-        return MannWhitney(_mean(shares), _mean(statistics))
+        return _mann_whitney(self._against_walks(time, k, seed))
+
+    def all_scores(self, time: np.ndarray, k: int, seed: int = 0) -> tuple[float, ...]:
+        """Return ``k_cbdir``, ``generalised_cbdir`` and ``mann_whitney``, for the cost of one."""
+        pairs = list(self._against_walks(time, k, seed))
+        plain = _mean(_mean(_row_means(own)) for own, _ in pairs)
+        return plain, _lead(pairs), *_mann_whitney(pairs)
 
     def targets(self, k: int) -> Iterator[tuple[np.ndarray, sparse.csr_matrix]]:
         """Yield each transition's border cells, and the target's cells that lie k steps on."""
@@ -181,6 +171,29 @@ class Boundaries:
         padded = np.full((len(cells), sizes.max(initial=0)), np.nan)
         padded[row, np.arange(len(row)) - reached.indptr[row]] = cosine
         return padded
+
+
+def _lead(pairs: Iterable[list[np.ndarray]]) -> float:
+    return _mean(_mean(_row_means(own) - _row_means(chance)) for own, chance in pairs)
+
+
+def _mann_whitney(pairs: Iterable[list[np.ndarray]]) -> MannWhitney:
+    shares, statistics = [], []
+    for own, chance in pairs:
+        first, second = (np.isfinite(scores).sum(axis=1) for scores in (own, chance))
+        tested = (first >= 2) & (second >= 1)
+        if tested.any():
+            first, second, total = first[tested], second[tested], (first + second)[tested]
+            ranks = stats.rankdata(
+                np.nan_to_num(np.hstack([own, chance])[tested], nan=np.inf), axis=1
+            )
+            ranks[ranks > total[:, None]] = np.nan
+            u = np.nansum(ranks[:, : own.shape[1]], axis=1) - first * (first + 1) / 2
+            variance = first * second * np.nanvar(ranks, axis=1) / (total - 1)
+            p = stats.norm.sf((u - first * second / 2 - 0.5) / np.sqrt(variance + 1e-300))
+            shares.append((p < 0.05).mean())
+            statistics.append(u.mean())
+    return MannWhitney(_mean(shares), _mean(statistics))
 
 
 def _links(graph: sparse.spmatrix) -> sparse.csr_matrix:

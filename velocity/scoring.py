@@ -53,14 +53,7 @@ def scorecard(
     picture = replace(genes, position=np.nan_to_num(cells.embedding[rows]), velocity=flow)
     for space, borders in {"genes": genes, "embedding": picture}.items():
         scores[f"CBDir, {space}"] = borders.cbdir()
-        by_k = [
-            (
-                borders.k_cbdir(time, k),
-                borders.generalised_cbdir(time, k),
-                *borders.mann_whitney(time, k),
-            )
-            for k in STEPS
-        ]
+        by_k = [borders.all_scores(time, k) for k in STEPS]
         names = ("k-CBDir", "generalised CBDir", "Mann-Whitney share", "Mann-Whitney U")
         scores |= {
             f"{name}, {space}": x for name, x in zip(names, np.mean(by_k, axis=0), strict=True)

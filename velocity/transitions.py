@@ -52,7 +52,7 @@ def transition_graph(
         raise InputError("Transitions need cell types; name their column (--clusters).")
     fixed, forbidden = edges_among(cells, fixed), edges_among(cells, forbidden)
     time, labels = cells.numbers(VELOCITY_TIME), cells.clusters
-    rows = cells.order[(np.isfinite(time) & (labels.codes >= 0))[cells.order]]
+    rows = cells.order_of(np.isfinite(time) & (labels.codes >= 0))
     labels = labels[rows].remove_unused_categories()
     if len(labels.categories) > MOST_TYPES:
         raise InputError(f"Transitions take at most {MOST_TYPES} cell types.")

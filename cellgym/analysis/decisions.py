@@ -25,16 +25,16 @@ def decision_points(adata: Results) -> pd.DataFrame:
     """
     study = Study.of(adata)
     study.require_lineages("Decision points")
-    store(study.adata, "commitment", commitment_table(study))
-    return store(study.adata, "decision_points", find_decision_points(study))
+    store(study.adata, "commitment", _commitment_table(study))
+    return store(study.adata, "decision_points", study.once(find_decision_points))
 
 
 def find_decision_points(study: Study) -> pd.DataFrame:
-    rows, cells = _typical_rows(study), study.cells
+    rows, cells = study.once(_typical_rows), study.cells
     fate, time, place = study.fate[rows], study.time[rows], study.landscape.grid.cells[rows]
     names, found = [*study.lineages, OTHER], []
     for k, name in enumerate(study.lineages):
-        curves, weight = _commitment(fate, time, k)
+        curves, weight = study.once(_commitment, k)
         rising = isotonic_regression(curves[:, k], weights=weight + 1e-9).x
         rise = rising - rising[0]
         if rise[-1] < LEAST_RISE:
@@ -56,14 +56,10 @@ def find_decision_points(study: Study) -> pd.DataFrame:
     return pd.DataFrame(found, columns=COLUMNS)
 
 
-def commitment_table(study: Study) -> pd.DataFrame:
-    rows = _typical_rows(study)
+def _commitment_table(study: Study) -> pd.DataFrame:
     curves = {
         name: pd.DataFrame(
-            {
-                "pseudotime": TIMES,
-                "probability": _commitment(study.fate[rows], study.time[rows], k)[0][:, k],
-            }
+            {"pseudotime": TIMES, "probability": study.once(_commitment, k)[0][:, k]}
         )
         for k, name in enumerate(study.lineages)
     }
@@ -77,8 +73,10 @@ def _typical_rows(study: Study) -> np.ndarray:
     return rows[~(study.members[rows] & ~typical).any(axis=1)]
 
 
-def _commitment(fate: np.ndarray, time: np.ndarray, lineage: int) -> tuple[np.ndarray, np.ndarray]:
+def _commitment(study: Study, lineage: int) -> tuple[np.ndarray, np.ndarray]:
     """Return, at ``TIMES``, the mean probabilities and the number of cells bound for a lineage."""
+    rows = study.once(_typical_rows)
+    fate, time = study.fate[rows], study.time[rows]
     bound = fate * fate[:, [lineage]]
     slot = np.rint(time * (len(TIMES) - 1)).astype(int)
     totals = np.column_stack([np.bincount(slot, column, len(TIMES)) for column in bound.T])

@@ -39,7 +39,7 @@ class Design:
     ) -> Self:
         labels = cells.labels_of(key)
         table = pd.DataFrame({"condition": labels, "sample": cells.labels_of(sample_key or key)})
-        order = cells.order if usable is None else cells.order[usable[cells.order]]
+        order = cells.order if usable is None else cells.order_of(usable)
         groups = table.iloc[order].groupby(["condition", "sample"], observed=True)
         if len(labels.categories) > MOST_CONDITIONS or groups.ngroups > MOST_SAMPLES:
             raise InputError(
@@ -90,6 +90,11 @@ class Design:
             "removes real differences between conditions, and a difference that remains may be "
             "one between batches."
         )
+
+
+def require_condition(key: str | None, *dependent: str | None) -> None:
+    if key is None and any(dependent):
+        raise InputError("Samples and a reference need a column of conditions (--condition).")
 
 
 def _in_order(cells: Cells, key: str, labels: pd.Categorical) -> list[str]:

@@ -11,6 +11,7 @@ from cellgym.analysis.record import store
 from cellgym.analysis.statistics import correlations, matched_p, matched_z, weighted_mean
 from cellgym.analysis.study import Results, Study
 from cellgym.data.expression import Matrix
+from cellgym.data.matrices import with_values
 from cellgym.env.rewards import Goal
 
 REACH = 0.1  # of the window around a decision point, as a share of the longest walk
@@ -49,7 +50,7 @@ def drivers(adata: Results) -> pd.DataFrame:
     study = Study.of(adata)
     study.require_lineages("Drivers")
     decision, genes = study.stored("decision")[study.rows], study.cells.expression.best()
-    table = rank_genes(study, study.logged, decision, find_decision_points(study), genes)
+    table = rank_genes(study, study.logged, decision, study.once(find_decision_points), genes)
     if len(table):
         table = _with_timing(study, table)
     return store(study.adata, "drivers", table.reindex(columns=COLUMNS))
@@ -64,8 +65,8 @@ def rank_genes(
 ) -> pd.DataFrame:
     """Rank the genes of ``matrix``, given their expression and the lineages' maps in the rows."""
     labels, dynamic, time = matrix.genes.labels, _velocity_genes(matrix.var), study.time[study.rows]
-    logged = logged.astype(float)  # once, and not in every product
-    mean, squared = np.ravel(logged.mean(axis=0)), logged.power(2)
+    logged = with_values(logged, logged.data.astype(float))  # once, and not in every product
+    mean, squared = np.ravel(logged.mean(axis=0)), with_values(logged, logged.data**2)
     tables, places = [], points.set_index("lineage")[["x", "y"]]
     for k, name in enumerate(study.lineages):
         onset = _partial_correlation(logged, squared, decision[:, k], time, np.ones(len(time)))

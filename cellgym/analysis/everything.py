@@ -7,6 +7,7 @@ from anndata import AnnData
 
 from cellgym.analysis.conditions import conditions
 from cellgym.analysis.decisions import decision_points
+from cellgym.analysis.design import require_condition
 from cellgym.analysis.distortion import distortion
 from cellgym.analysis.drivers import drivers
 from cellgym.analysis.markers import agreement, has_counts, markers
@@ -17,7 +18,6 @@ from cellgym.analysis.study import Study
 from cellgym.analysis.trajectories import trajectories
 from cellgym.analysis.trends import trends, weighted_pseudotime
 from cellgym.data.keys import Names, as_names
-from cellgym.messages import InputError
 
 
 def analyse(
@@ -36,8 +36,7 @@ def analyse(
     The arguments are those of ``conditions``, ``stability`` and ``trajectories``. Here the table of
     trajectories also holds the mean expression of the mapped genes and of the best drivers.
     """
-    if condition_key is None and (sample_key or reference):
-        raise InputError("Samples and a reference need a column of conditions (--condition).")
+    require_condition(condition_key, sample_key, reference)
     study = Study.of(adata)
     genes = study.genes
     if condition_key is not None:

@@ -9,6 +9,7 @@ from anndata import AnnData
 from tqdm import tqdm
 
 from cellgym import __version__
+from cellgym.analysis.recall import remember
 from cellgym.analysis.record import FORMAT_VERSION, digest, storable
 from cellgym.analysis.study import Study
 from cellgym.analysis.valuation import Valuation
@@ -140,6 +141,7 @@ def fate(
     unused = set(cells.aligned_earlier) - {*cells.keys.values(), *record["scores"]}
     drop_fields(adata, "an earlier result", obs={"cellgym_distortion"}, obsm=sorted(unused))
     adata.uns["cellgym"] = record
+    remember(landscape)
     return adata
 
 

@@ -21,7 +21,7 @@ def markers(adata: Results, n_genes: int = 10) -> pd.DataFrame:
     """
     require_range("n_genes", n_genes, 1, whole=True)
     study = Study.of(adata)
-    table = _markers(study, n_genes).drop(columns="column")
+    table = study.once(_markers, n_genes).drop(columns="column")
     return store(study.adata, "markers", table, n_genes=n_genes)
 
 
@@ -40,7 +40,7 @@ def agreement(adata: Results, n_genes: int = 10) -> pd.DataFrame:
     others = [("gene", name) for name in study.genes] + [("score", name) for name in study.scores]
     maps = [decision[:, count:]]
     if has_counts(study):
-        for name, genes in _markers(study, n_genes).groupby("lineage", sort=False)["column"]:
+        for name, genes in study.once(_markers, n_genes).groupby("lineage", sort=False)["column"]:
             level = study.gene_levels(genes.to_numpy()).mean(axis=1, keepdims=True)
             maps.append(
                 study.intensities(study.values(Goal.at_levels(level), "decision"), study.rows)

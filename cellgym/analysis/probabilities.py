@@ -9,7 +9,7 @@ LOOK_AHEAD = 2  # stages
 REFERENCES = 500  # later cells, for each stage
 BANDWIDTH = 0.25  # of the squared distance to the fifth neighbour
 PICTURE = 0.25  # the landscape's weight in a geometric mean, at each stage
-CHUNK = 2000
+CHUNK = 500  # cells, whose distances stay within the processor's cache
 
 
 def fate_probabilities(landscape: Landscape, members: np.ndarray) -> np.ndarray:
@@ -37,9 +37,8 @@ def _follow_later_cells(fate: np.ndarray, landscape: Landscape, free: np.ndarray
     landscape's, so that the sharpening moves probability between cells and cannot drift.
     """
     latent, time = landscape.cells.latent, landscape.cell_time
-    rows = landscape.cells.order
-    rows = rows[np.isfinite(latent.sum(axis=1) + time + fate[:, 0])[rows]]
-    stage = np.minimum(time[rows] * STAGES, STAGES - 1).astype(int)
+    rows = landscape.cells.order_of(np.isfinite(latent.sum(axis=1) + time + fate[:, 0]))
+    stage = np.minimum(time[rows] * STAGES, STAGES - 1).astype(np.int8)
     for now in reversed(range(STAGES - 1)):
         present = rows[stage == now]
         later = rows[(stage > now) & (stage <= now + LOOK_AHEAD)][:REFERENCES]
@@ -71,4 +70,7 @@ def _follow_later_cells(fate: np.ndarray, landscape: Landscape, free: np.ndarray
 
 
 def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.maximum(np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T, 0)
+    squares = a @ (-2 * b).T
+    squares += np.square(a).sum(axis=1)[:, None]
+    squares += np.square(b).sum(axis=1)
+    return squares.clip(min=0, out=squares)

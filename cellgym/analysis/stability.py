@@ -25,6 +25,8 @@ KEPT = 0.8  # of the cells, in each resample
 MOST_GENES = 20
 TOP = 20  # drivers
 
+_Found = dict[tuple[str, str], Any]  # by kind of result, and target
+
 
 def stability(
     adata: Results,
@@ -62,7 +64,7 @@ def stability(
         ("embedding", k, {"cells": Cells(study.cells.adata, embedding=k)}) for k in pictures
     ]
 
-    original, found = _results(study, study, np.arange(len(study.rows)), repeat.targets), []
+    original, found = repeat.original(), []
     for change, setting, options in changes:
         try:
             with silenced(), warnings.catch_warnings():
@@ -92,28 +94,29 @@ class _Repeats:
         levels = np.hstack([study.expression(genes), study.scores.to_numpy()[rows]])
         self.levels = pd.DataFrame(levels, columns=[*genes, *study.scores])
         self.obs = pd.DataFrame(index=cells.adata.obs_names[rows].astype(str))
-        self.labelled = cells.keys["cluster_key"] is not None
-        if self.labelled:
+        labelled = cells.keys["cluster_key"] is not None
+        if labelled:
             self.obs["clusters"] = cells.clusters[rows]
+        self.time_key = time_key and "time"
         if time_key:
             self.obs["time"] = study.time[rows]
         # A root that is one cell may be absent from a sample, so the nearest cell stands in.
-        self.root = study.landscape.settings["root"]
-        self.root_cells = {
-            name: cells.embedding[cells.row_of(name)]
-            for name in self.root
-            if not (self.labelled and name in cells.labels)
-        }
+        root = study.landscape.settings["root"]
+        self.root_labels = [name for name in root if labelled and name in cells.labels]
+        self.root_cells = [cells.row_of(name) for name in root if name not in self.root_labels]
 
     def resample(self, seed: int) -> np.ndarray:
         return np.sort(shuffled(self.obs.index, seed)[: round(KEPT * len(self.obs))])
 
+    def original(self) -> _Found:
+        return self._results(self.study, self.study.rows, np.arange(len(self.obs)))
+
     def __call__(
         self, kept: np.ndarray | None = None, grid: int | None = None, cells: Cells | None = None
-    ) -> dict[tuple[str, str], Any]:
+    ) -> _Found:
         study, cells = self.study, cells or self.study.cells
         kept = np.arange(len(self.obs)) if kept is None else kept
-        rows = study.rows[kept]
+        rows, place = study.rows[kept], study.cells.embedding
         obsm = {"X_umap": cells.embedding[rows]}
         if study.cells.has_latent:
             obsm["X_pca"] = study.cells.latent[rows]
@@ -121,51 +124,41 @@ class _Repeats:
             obsm["velocity_umap"] = embedded_velocity(cells, rows)[rows]
         small = AnnData(obs=self.obs.iloc[kept].copy(), obsm=obsm)
         small.obs_names_make_unique()
-        root = [name for name in self.root if name not in self.root_cells]
-        for point in self.root_cells.values():
-            root.append(
-                small.obs_names[np.abs(study.cells.embedding[rows] - point).sum(axis=1).argmin()]
-            )
-        grid, time_key = (
-            grid or study.landscape.settings["grid"],
-            "time" if "time" in small.obs else None,
-        )
-        landscape = Landscape(Cells(small), root, grid=grid, time_key=time_key)
+        nearest = [np.abs(place[rows] - place[row]).sum(axis=1).argmin() for row in self.root_cells]
+        root = [*self.root_labels, *small.obs_names[nearest]]
+        size = grid or study.landscape.settings["grid"]
+        landscape = Landscape(Cells(small), root, grid=size, time_key=self.time_key)
         copy = Study(landscape, study.lineages, [], self.levels.iloc[kept], study.rewards)
-        return _results(copy, study, kept, self.targets)
+        return self._results(copy, np.arange(len(kept)), kept)
 
+    def _results(self, study: Study, rows: np.ndarray, kept: np.ndarray) -> _Found:
+        """Gather a study's results in ``rows``, which are those ``kept`` of the sampled cells."""
 
-def _results(
-    study: Study, source: Study, kept: np.ndarray, targets: list[str]
-) -> dict[tuple[str, str], Any]:
-    """Gather a study's results. Its cells are the source's, or those ``kept`` of its rows."""
-    rows = study.rows if study is source else np.arange(len(kept))
+        def aligned(values: np.ndarray) -> np.ndarray:
+            result = np.full(len(self.obs), np.nan)
+            result[kept] = values
+            return result
 
-    def aligned(values: np.ndarray) -> np.ndarray:
-        result = np.full(len(source.rows), np.nan)
-        result[kept] = values
-        return result
-
-    found: dict[tuple[str, str], Any] = {("pseudotime", ""): aligned(study.time[rows])}
-    goals = [study.goals[study.column(name)] for name in targets]
-    values = {mode: study.values(goals, mode) for mode in MODES}
-    for mode in MODES:
-        maps = study.intensities(values[mode], rows)
-        found |= {(mode, name): aligned(own) for name, own in zip(targets, maps.T, strict=True)}
-    if not study.lineages:
+        found: _Found = {("pseudotime", ""): aligned(study.time[rows])}
+        goals = [study.goals[study.column(name)] for name in self.targets]
+        values = {mode: study.values(goals, mode) for mode in MODES}
+        for mode in MODES:
+            maps = zip(self.targets, study.intensities(values[mode], rows).T, strict=True)
+            found |= {(mode, name): aligned(own) for name, own in maps}
+        if not study.lineages:
+            return found
+        points = study.once(find_decision_points)
+        for name, time in zip(points["lineage"], points["pseudotime"], strict=True):
+            found["fate", name] = aligned(study.fate[rows, study.column(name)])
+            found["decision point", name] = time
+        if (expression := self.study.cells.expression).matrices:
+            logged = self.study.logged[kept[pd.Index(rows).get_indexer(study.rows)]]
+            decision = study.intensities(values["decision"], study.rows)
+            ranked = rank_genes(study, logged, decision, points, expression.best())
+            for name, genes in ranked.groupby("lineage", sort=False):
+                if len(genes) >= 2 * TOP:  # or most of them could not fail to be kept
+                    found["drivers", name] = set(genes["column"][:TOP])
         return found
-    points = find_decision_points(study)
-    for name, time in zip(points["lineage"], points["pseudotime"], strict=True):
-        found["fate", name] = aligned(study.fate[rows, study.column(name)])
-        found["decision point", name] = time
-    if source.cells.expression.matrices:
-        logged = source.logged if study is source else source.logged[kept[study.rows]]
-        decision = study.intensities(values["decision"], study.rows)
-        ranked = rank_genes(study, logged, decision, points, source.cells.expression.best())
-        for name, genes in ranked.groupby("lineage", sort=False):
-            if len(genes) >= 2 * TOP:  # or most of them could not fail to be kept
-                found["drivers", name] = set(genes["column"][:TOP])
-    return found
 
 
 def _likeness(result: str, first: Any, second: Any) -> float:

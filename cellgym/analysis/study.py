@@ -1,8 +1,9 @@
 """A landscape with its targets: what every analysis works from."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from scipy.special import entr
 
 from cellgym.agents.exact import solve, solve_many
 from cellgym.analysis.probabilities import fate_probabilities
+from cellgym.analysis.recall import recall, remember
 from cellgym.analysis.record import FORMAT_VERSION, cells_of, digest, lineages_of, record_of
 from cellgym.data.cells import Cells
 from cellgym.data.fields import by_slot, put_fields
@@ -24,6 +26,7 @@ from cellgym.landscape.projection import unit_range
 from cellgym.messages import InputError, require_choice, silenced
 
 Results: TypeAlias = "AnnData | Study"
+Found = TypeVar("Found")
 
 SAMPLED_CELLS = 20_000  # for analyses that read every gene
 LEAST_OF_A_CLUSTER = 200
@@ -38,6 +41,7 @@ class Study:
     genes: list[str]
     scores: pd.DataFrame
     rewards: dict[str, Any]  # beta and velocity_weight
+    _found: dict[tuple, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -57,9 +61,11 @@ class Study:
                     "The cells, labels, embedding or scores have changed since these results "
                     "were made; run cellgym.fate again."
                 )
+            size = int(record["grid"])
             landscape = Landscape(
-                cells, record["root"], grid=int(record["grid"]), time_key=time_key
+                cells, record["root"], grid=size, time_key=time_key, projection=recall(cells, size)
             )
+        remember(landscape)
         rewards = {key: float(record[key]) for key in ("beta", "velocity_weight")}
         study = cls(landscape, lineages_of(record), as_names(record["genes"]), scores, rewards)
         if record["format_version"] == 1:
@@ -84,6 +90,12 @@ class Study:
     @property
     def time(self) -> np.ndarray:
         return self.landscape.cell_time
+
+    def once(self, find: Callable[..., Found], *settings: Any) -> Found:
+        """Return ``find(self, *settings)``, which several analyses need, working it out once."""
+        if (find, settings) not in self._found:
+            self._found[find, settings] = find(self, *settings)
+        return self._found[find, settings]
 
     def column(self, target: str) -> int:
         require_choice("target", target, self.targets)
@@ -145,8 +157,7 @@ class Study:
     @cached_property
     def rows(self) -> np.ndarray:
         """The cells that analyses of genes use: all with a place and a time, or a sample."""
-        order = self.cells.order
-        order = order[(np.isfinite(self.time) & self.landscape.projection.placed)[order]]
+        order = self.cells.order_of(np.isfinite(self.time))
         labelled = self.cells.keys["cluster_key"] is not None
         groups = self.cells.clusters.codes if labelled else np.zeros(len(self.time), dtype=int)
         least = min(LEAST_OF_A_CLUSTER, SAMPLED_CELLS // (int(groups.max()) + 2))

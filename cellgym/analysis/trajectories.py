@@ -88,8 +88,8 @@ def trajectories(
 
 
 def _starts(study: Study, group: np.ndarray, n: int) -> np.ndarray:
-    order = study.cells.order
-    usable = order[np.isin(order, group) & study.landscape.projection.placed[order]]
+    placed = study.landscape.projection.placed
+    usable = study.cells.order_of(placed & np.isin(np.arange(len(placed)), group))
     if not len(usable):
         raise InputError("No cell of the start has a place in the embedding.")
     return usable[:n]

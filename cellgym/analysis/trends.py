@@ -46,7 +46,7 @@ def weighted_pseudotime(adata: Results) -> pd.DataFrame:
     Writes and returns ``uns["cellgym"]["weighted_pseudotime"]``.
     """
     study = Study.of(adata)
-    rows = np.flatnonzero(np.isfinite(study.time) & study.landscape.projection.placed)
+    rows = np.flatnonzero(np.isfinite(study.time))
     weights = {mode: study.stored(mode)[rows] for mode in MODES}
     gains = np.column_stack([goal.gain for goal in study.goals])
     columns = weights | {"reward": study.intensities(gains, rows)}

@@ -1,5 +1,7 @@
 """The ``cellgym`` command. Its parts only parse, call and print, and import late to start fast."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -20,6 +22,9 @@ for command in (demo.demo, inspect.inspect, run.run, train.train, bench.bench, v
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Imports make a million objects that never die, which Python would scan again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
         warnings.simplefilter("ignore", FutureWarning)  # one library warning another

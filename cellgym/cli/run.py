@@ -8,7 +8,7 @@ from typer import Option
 from cellgym.cli import options as o
 from cellgym.cli.output import Output
 from cellgym.cli.velocity import time_key
-from cellgym.messages import InputError, silenced
+from cellgym.messages import silenced
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -77,7 +77,7 @@ def run(
 ) -> None:
     """Map fates, find decision points and drivers, and write a report."""
     from cellgym.agents.catalogue import recipe_for
-    from cellgym.analysis.design import Design
+    from cellgym.analysis.design import Design, require_condition
     from cellgym.analysis.everything import analyse
     from cellgym.analysis.fate import fate
     from cellgym.data.cells import Cells
@@ -85,6 +85,7 @@ def run(
     from cellgym.landscape.landscape import require_grid
 
     output_of(out).check(data, *table or [], *loom or [])
+    require_condition(condition, reference)
     adata = read(data, tables=table, looms=loom, sample_key=sample)
     lineages = o.parse_lineages(lineage, adata, clusters)
     # A wrong name is refused before any fitting.
@@ -94,8 +95,6 @@ def run(
         cells.check_names(named if cells.keys["cluster_key"] in adata.obs else [], gene or [])
         if condition is not None:
             Design.of(cells, condition, sample, reference)
-        elif reference is not None:
-            raise InputError("--reference needs a column of conditions (--condition).")
         if start and cells.keys["cluster_key"] in adata.obs:
             cells.root(start)
         for key in also_embedding or []:

@@ -105,6 +105,10 @@ class Cells:
         """All rows, in a random order that is the same however the file orders them."""
         return shuffled(self.adata.obs_names)
 
+    def order_of(self, chosen: np.ndarray) -> np.ndarray:
+        """Return, in that order, the rows where ``chosen`` is true."""
+        return self.order[chosen[self.order]]
+
     @cached_property
     def embedding(self) -> np.ndarray:
         """Two coordinates for each cell. A cell with no place has NaN."""
@@ -300,7 +304,7 @@ class Cells:
             known &= np.isfinite(self.embedding[:, 0])
         if known.sum() < FEWEST_CELLS:
             raise InputError(f"The latent space has only {known.sum()} cells that are not NaN.")
-        return self.order[known[self.order]]
+        return self.order_of(known)
 
     def _batches_in(self, key: str) -> pd.Categorical:
         batches = self.labels_of(key)

@@ -94,7 +94,8 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
     def fields(column: pd.Series) -> list:
         if pd.api.types.is_float_dtype(column):
-            return ["" if number != number else f"{number:.6g}" for number in column.tolist()]
+            text = "%.6g," * len(column) % tuple(column.to_numpy(float, na_value=np.nan).tolist())
+            return text.replace("nan", "").split(",")[:-1]
         return [*map(inert, column.astype(object).where(column.notna(), "").tolist())]
 
     # Several times as quick as pandas, which matters for a million cells.

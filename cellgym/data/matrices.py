@@ -15,3 +15,8 @@ def sparse_rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.c
     """Put each row's ``values`` in its ``columns``. The result may share memory with both."""
     starts = np.arange(0, values.size + 1, values.shape[1])
     return sparse.csr_matrix((values.ravel(), columns.ravel(), starts), (len(values), width))
+
+
+def with_values(matrix: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
+    """Return other values in the same places, without copying or checking the places."""
+    return sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)

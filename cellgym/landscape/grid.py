@@ -86,7 +86,9 @@ def build_grid(embedding: np.ndarray, size: int) -> Grid:
 
 def _even_sample(points: np.ndarray) -> np.ndarray:
     """Pick distinct points in a way that does not depend on their order."""
-    distinct = np.unique(points[:, 0] + 1j * points[:, 1])
+    # As np.unique, which sorts complex numbers slowly unless they are nearly in order.
+    ordered = np.sort((points[:, 0] + 1j * points[:, 1])[points[:, 0].argsort()], kind="stable")
+    distinct = np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
     if len(distinct) <= NEIGHBOURS:
         raise InputError(f"The embedding has only {len(distinct)} distinct points.")
     chosen = distinct[np.linspace(0, len(distinct) - 1, min(SAMPLE, len(distinct))).astype(int)]

@@ -37,7 +37,13 @@ class Landscape:
     """
 
     def __init__(
-        self, cells: Cells, root: Names, *, grid: int = 50, time_key: str | None = None
+        self,
+        cells: Cells,
+        root: Names,
+        *,
+        grid: int = 50,
+        time_key: str | None = None,
+        projection: Projection | None = None,  # of these cells on this grid, if already made
     ) -> None:
         require_grid(grid)
         if time_key is not None:
@@ -46,8 +52,8 @@ class Landscape:
         groups = cells.root(names)
         self.cells = cells
         self.settings: dict[str, Any] = {"root": names, "grid": grid, "time_key": time_key}
-        self.grid = build_grid(cells.embedding, grid)
-        self.projection = Projection(self.grid, cells.order)
+        self.projection = projection or Projection(build_grid(cells.embedding, grid), cells.order)
+        self.grid = self.projection.grid
         self._warn_of_lost_cells()
 
         piece = walks.patches(self.grid.neighbour, ~self.grid.boundary)

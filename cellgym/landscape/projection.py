@@ -16,7 +16,7 @@ class Projection:
 
     def __init__(self, grid: Grid, order: np.ndarray) -> None:
         self.placed = np.isfinite(grid.cells).all(axis=1)
-        self._grid, self._order = grid, order  # which settles ties between cells in one place
+        self.grid, self.order = grid, order  # which settles ties between cells in one place
 
         node_tree = KDTree(grid.position)
         points = np.nan_to_num(grid.cells)
@@ -37,8 +37,8 @@ class Projection:
         leaves about two cells with any weight, so that one odd cell makes a false peak.
         With ``among``, only those rows count, and they are the columns of the result.
         """
-        grid = self._grid
-        kept = self._order if among is None else among
+        grid = self.grid
+        kept = self.order if among is None else among
         kept = kept[grid.home[kept] >= 0]
         tree = KDTree(grid.cells[kept], balanced_tree=False)
         distance, near = _nearest(tree, grid.position, neighbours)

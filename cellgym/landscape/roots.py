@@ -91,8 +91,7 @@ def _earliest(cells: Cells, lateness: np.ndarray, source: str) -> str:
 
     from cellgym.data.neighbours import nearest
 
-    rows = cells.order[(rank.notna().to_numpy() & np.isfinite(cells.embedding[:, 0]))[cells.order]]
-    rows = rows[:20_000]
+    rows = cells.order_of(rank.notna().to_numpy() & np.isfinite(cells.embedding[:, 0]))[:20_000]
     around = nearest(cells.embedding[rows], cells.embedding[rows], max(5, len(rows) // 100))
     return str(
         cells.adata.obs_names[rows[rank.to_numpy()[rows][around.index].mean(axis=1).argmin()]]

@@ -25,7 +25,7 @@ class CellMap:
         with silenced():
             points = self.cells.embedding
         # A shuffle keeps the file's last cluster from hiding the rest.
-        self.shown = cells.order[np.isfinite(points[cells.order, 0])][:MOST_POINTS]
+        self.shown = cells.order_of(np.isfinite(points[:, 0]))[:MOST_POINTS]
         self.points = points[self.shown]
         # Far outliers stay out of the frame, or the tissue would shrink to a dot.
         low, high = np.quantile(self.points, [0.01, 0.99], axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cellgym.env.rendering import draw, draw_values
+from cellgym.env.rendering import VALUE_RAMP, draw, draw_values
 from cellgym.env.task import Task
 from cellgym.report.style import STYLE
 
@@ -18,7 +18,7 @@ def save_agent_picture(
     """Draw one episode, then the agent's values beside the exact ones."""
     panels = {
         "One episode (green: root, orange: reward)": draw(task, path),
-        "Learned values (dark: high)": draw_values(task, learned),
+        "Learned values": draw_values(task, learned),
         "Exact values": draw_values(task, exact),
     }
     height, width, _ = panels["Exact values"].shape
@@ -28,6 +28,9 @@ def save_agent_picture(
             ax.imshow(pixels)
             ax.set_title(title)
             ax.set_axis_off()
+        colours = mpl.colors.LinearSegmentedColormap.from_list("", VALUE_RAMP / 255)
+        scale = mpl.cm.ScalarMappable(mpl.colors.PowerNorm(0.5, 0, 1), colours)
+        figure.colorbar(scale, ax=ax, shrink=0.7, label="from each panel's lowest to its highest")
         figure.savefig(file)
 
 

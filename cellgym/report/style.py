@@ -20,12 +20,12 @@ STYLE: Any = {
 
 
 def save_png(figure: Figure, target: Any) -> None:
-    """Save a quarter sooner: ``savefig`` would draw once more, only to lay out."""
+    """Save quickly: left to itself, ``savefig`` would draw once more, only to lay out."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     with mpl.rc_context({"figure.constrained_layout.use": False}):
         figure.set_layout_engine(None)
-        figure.savefig(target, format="png")
+        figure.savefig(target, format="png", pil_kwargs={"compress_level": 3})
 
 
 @contextmanager

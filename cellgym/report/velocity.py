@@ -136,7 +136,7 @@ def _cells(data: AnnData | Cells) -> Cells:
 
 
 def drawn_cells(cells: Cells) -> np.ndarray:
-    return cells.order[cells.adata.obs["velovae_fitted"].to_numpy()[cells.order]][:CELLS_DRAWN]
+    return cells.order_of(cells.adata.obs["velovae_fitted"].to_numpy())[:CELLS_DRAWN]
 
 
 def fitted_column(cells: Cells, gene: str) -> int:

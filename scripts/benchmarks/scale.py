@@ -3,24 +3,20 @@
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
 import h5py
 from anndata.io import read_elem
 
-from benchmarks.harness import CELLGYM, Harness, in_new_process, print_table, ratio, seconds
-from cellgym import fate
-from cellgym.analysis.record import cell_table
-from cellgym.data.files import write_csv, write_h5ad
-from cellgym.data.reading import read
+from benchmarks.harness import CELLGYM, Harness, in_new_process, print_table, ratio
 
 SIZES = [10_000, 100_000, 1_000_000]
 COMPARED, PEER_GENES = 100_000, 4
 LINEAGES = ["Fate A", "Fate B", "Fate C"]
+TIMED_IO = [sys.executable, "-P", Path(__file__).with_name("timed_io.py")]
 
 
 def measure(harness: Harness) -> None:
-    rows, out = [], harness.out / "scale"
+    rows, out, note = [], harness.out / "scale", harness.out / "io.txt"
     for cells in SIZES:
         file = _simulated(harness, cells)
         velocity = in_new_process(*CELLGYM, "velocity", file, "--out", out)
@@ -28,9 +24,9 @@ def measure(harness: Harness) -> None:
             obs = read_elem(result["obs"])
         shutil.rmtree(out)
         lineages = [f"--lineage={name}" for name in LINEAGES]
-        run = in_new_process(*CELLGYM, "run", file, "--root=Stem", *lineages, "--out", out)
+        run = in_new_process(*TIMED_IO, note, "run", file, "--root=Stem", *lineages, "--out", out)
         agreement = obs["velovae_time"].corr(obs["true_time"], "spearman")
-        rows.append([f"{cells:,}", *velocity, agreement, *run, _reading_and_writing(file, out)])
+        rows.append([f"{cells:,}", *velocity, agreement, *run, float(note.read_text())])
         shutil.rmtree(out)
     header = ["Cells", "`velocity`, seconds", "GB", "Time, ρ", "`run`, seconds", "GB"]
     print_table("1,000 genes", [*header, "Of which reading and writing"], rows)
@@ -50,12 +46,3 @@ def _simulated(harness: Harness, cells: int) -> Path:
         tissue = f"cellgym.simulate({cells}, 1000, depth=0.5, seed=6001)"
         in_new_process(sys.executable, "-c", f"import cellgym; {tissue}.write_h5ad({str(file)!r})")
     return file
-
-
-def _reading_and_writing(file: Path, out: Path) -> float:
-    loaded: list[Any] = []
-    reading = seconds(lambda: loaded.append(read(file)), 1)
-    adata = fate(loaded[0], root="Stem", lineages=LINEAGES)
-    (out / "result.h5ad").unlink()
-    writing = seconds(lambda: write_h5ad(adata, out / "result.h5ad"), 1)
-    return reading + writing + seconds(lambda: write_csv(cell_table(adata), out / "cells.csv"), 1)

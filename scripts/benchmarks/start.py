@@ -13,6 +13,7 @@ from cellgym import fate, simulate
 PYTHON = [sys.executable, "-c"]
 MAKE = "import cellgym, gymnasium as gym; env = gym.make('CellFate-v0'); env.reset(); env.step(0)"
 MAKE_VEC = MAKE.replace("make(", "make_vec(").replace("step(0)", "step([0])")
+FATE = "import cellgym; cellgym.fate({file!r}, root='Stem')"
 SCANPY = """
 import scanpy as sc
 a = sc.read_h5ad({file!r}); sc.pp.normalize_total(a, target_sum=1e4); sc.pp.log1p(a)
@@ -38,17 +39,11 @@ def measure(harness: Harness) -> None:
 
 
 def bare_counts(harness: Harness) -> None:
-    rows = []
+    rows, file, out = [], harness.out / "bare.h5ad", harness.out / "scanpy.h5ad"
     for cells in (3000, 30_000):
-        tissue, file, out = (
-            simulate(cells, 1000, depth=1, seed=8001),
-            harness.out / "bare.h5ad",
-            harness.out / "scanpy.h5ad",
-        )
+        tissue = simulate(cells, 1000, depth=1, seed=8001)
         AnnData(tissue.X, tissue.obs).write_h5ad(file)
-        ours = in_new_process(*PYTHON, f"import cellgym; cellgym.fate({str(file)!r}, root='Stem')")[
-            0
-        ]
+        ours = in_new_process(*PYTHON, FATE.format(file=str(file)))[0]
         theirs = in_new_process(harness.peers, "-c", SCANPY.format(file=str(file), out=str(out)))[0]
         fits = [_time_fit(fate(source, root="Stem")) for source in (file, out)]
         rows.append([f"{cells:,}", ours, theirs, ratio(theirs, ours), *fits])

@@ -31,7 +31,7 @@ TISSUES = {
     "pancreas": Tissue("Ductal", {"Beta": ["Beta"]}, "Gcg"),
 }
 LARRY: dict[str, Any] = {"root": "root", "lineages": ["Neutrophil", "Monocyte"]}
-PATIENCE = 480  # seconds, for a peer of fate probabilities
+PATIENCE = 400  # seconds, for a peer of fate probabilities
 
 
 def peer_fates(
