@@ -1,4 +1,4 @@
-from cellgym.cli import main
+from cellgym.cli import launch
 
 if __name__ == "__main__":
-    main()
+    launch()

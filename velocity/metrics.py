@@ -111,7 +111,7 @@ class Boundaries:
         return _mann_whitney(self._against_walks(time, k, seed))
 
     def all_scores(self, time: np.ndarray, k: int, seed: int = 0) -> tuple[float, ...]:
-        """Return ``k_cbdir``, ``generalised_cbdir`` and ``mann_whitney``, for the cost of one."""
+        """Return ``k_cbdir``, ``generalised_cbdir`` and both of ``mann_whitney``, in one pass."""
         pairs = list(self._against_walks(time, k, seed))
         plain = _mean(_mean(_row_means(own)) for own, _ in pairs)
         return plain, _lead(pairs), *_mann_whitney(pairs)

@@ -1,5 +1,6 @@
 """A landscape with its targets: what every analysis works from."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,18 +54,20 @@ class Study:
                 f"Give the AnnData that fate returned, not a {type(results).__name__}."
             )
         record = record_of(results)
-        with silenced():
+        with silenced(), warnings.catch_warnings(action="ignore"):  # fate has said it all
             cells, time_key = cells_of(results), record["time_key"] or None
             scores = cells.scores(as_names(record["scores"]))
             if record["digest"] not in ("", digest(cells, time_key, scores)):
-                raise InputError(
-                    "The cells, labels, embedding or scores have changed since these results "
-                    "were made; run cellgym.fate again."
-                )
+                raise _outdated("The cells, labels, embedding or scores have")
             size = int(record["grid"])
             landscape = Landscape(
                 cells, record["root"], grid=size, time_key=time_key, projection=recall(cells, size)
             )
+        # Bridges follow the latent space, which no digest covers. 0.1.0 broke ties another way.
+        stored = results.obs["cellgym_pseudotime"].to_numpy(float)
+        same = np.allclose(landscape.cell_time, stored, atol=0.01, equal_nan=True)
+        if not same and record["version"] != "0.1.0":
+            raise _outdated("The latent space, the places of cells or the pseudotime have")
         remember(landscape)
         rewards = {key: float(record[key]) for key in ("beta", "velocity_weight")}
         study = cls(landscape, lineages_of(record), as_names(record["genes"]), scores, rewards)
@@ -190,3 +193,7 @@ class Study:
     def require_lineages(self, what: str) -> None:
         if not self.lineages:
             raise InputError(f"{what} need lineages; run cellgym.fate with some.")
+
+
+def _outdated(what: str) -> InputError:
+    return InputError(f"{what} changed since these results were made; run cellgym.fate again.")

@@ -21,10 +21,15 @@ for command in (demo.demo, inspect.inspect, run.run, train.train, bench.bench, v
     app.command()(command)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def launch() -> None:
+    """Run the command in a process of its own."""
     # Imports make a million objects that never die, which Python would scan again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    main()
+
+
+def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
         warnings.simplefilter("ignore", FutureWarning)  # one library warning another

@@ -18,5 +18,5 @@ def sparse_rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.c
 
 
 def with_values(matrix: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
-    """Return other values in the same places, without copying or checking the places."""
+    """Return other values in the same places. Both share their indices, so sort neither."""
     return sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)

@@ -7,7 +7,6 @@ import numpy as np
 
 from cellgym.env.task import Task
 from cellgym.landscape.grid import MOVES
-from cellgym.landscape.projection import unit_range
 
 RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}
 WIDTH = 600  # pixels along the longer side, roughly
@@ -21,6 +20,7 @@ BRIDGE = (150, 90, 190)
 TRAIL = (200, 30, 40)
 AGENT = (20, 20, 20)
 VALUE_RAMP = np.array([(255, 250, 205), (250, 160, 40), (200, 40, 80), (60, 10, 100)])
+VALUE_POWER = 0.5  # keeps small values visible
 
 
 def draw(task: Task, path: Sequence[int]) -> np.ndarray:
@@ -43,10 +43,11 @@ def draw_policy(task: Task, actions: np.ndarray) -> np.ndarray:
     return canvas.pixels
 
 
-def draw_values(task: Task, values: np.ndarray) -> np.ndarray:
-    """Show values from pale to dark, on a square-root scale that keeps the small ones visible."""
+def draw_values(task: Task, values: np.ndarray, limits: np.ndarray | None = None) -> np.ndarray:
+    """Show values from pale to dark, between two limits or over their own range."""
     inside = ~task.landscape.terminal
-    level = np.sqrt(unit_range(np.where(inside, values, np.nan)))
+    low, high = np.quantile(values[inside], [0, 1]) if limits is None else limits
+    level = np.clip((values - low) / (high - low or 1), 0, 1) ** VALUE_POWER
     stops = np.linspace(0, 1, len(VALUE_RAMP))
     colours = np.column_stack([np.interp(level, stops, channel) for channel in VALUE_RAMP.T])
     colours[~inside] = BOUNDARY

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cellgym.env.rendering import VALUE_RAMP, draw, draw_values
+from cellgym.env.rendering import VALUE_POWER, VALUE_RAMP, draw, draw_values
 from cellgym.env.task import Task
 from cellgym.report.style import STYLE
 
@@ -16,10 +16,11 @@ def save_agent_picture(
     task: Task, exact: np.ndarray, learned: np.ndarray, path: list[int], file: Path
 ) -> None:
     """Draw one episode, then the agent's values beside the exact ones."""
+    limits = np.quantile(exact[~task.landscape.terminal], [0, 1])
     panels = {
-        "One episode (green: root, orange: reward)": draw(task, path),
-        "Learned values": draw_values(task, learned),
-        "Exact values": draw_values(task, exact),
+        "One episode, in red\n(green: root, orange: reward, blue: pseudotime)": draw(task, path),
+        "Learned values": draw_values(task, learned, limits),
+        "Exact values": draw_values(task, exact, limits),
     }
     height, width, _ = panels["Exact values"].shape
     with mpl.rc_context(STYLE):
@@ -29,8 +30,8 @@ def save_agent_picture(
             ax.set_title(title)
             ax.set_axis_off()
         colours = mpl.colors.LinearSegmentedColormap.from_list("", VALUE_RAMP / 255)
-        scale = mpl.cm.ScalarMappable(mpl.colors.PowerNorm(0.5, 0, 1), colours)
-        figure.colorbar(scale, ax=ax, shrink=0.7, label="from each panel's lowest to its highest")
+        scale = mpl.cm.ScalarMappable(mpl.colors.PowerNorm(VALUE_POWER, *limits), colours)
+        figure.colorbar(scale, ax=ax, shrink=0.7, label="value")
         figure.savefig(file)
 
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cellgym.cli import main
+from cellgym.cli import launch
 from cellgym.data import expression, files, reading
 
 spent: list[float] = []
@@ -28,7 +28,8 @@ if __name__ == "__main__":
     clock(expression.Matrix, "logged")  # a large file's genes are read only when they are needed
     clock(files, "write_csv")
     clock(files, "write_h5ad")
+    note = Path(sys.argv.pop(1))
     try:
-        main(sys.argv[2:])
+        launch()
     finally:
-        Path(sys.argv[1]).write_text(str(sum(spent)))
+        note.write_text(str(sum(spent)))
