@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cellgym.data.reading import read
     from cellgym.data.simulator import simulate
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = ["InputError", "fate", "pl", "pp", "read", "simulate", "tl"]
 __getattr__ = lazy_exports(
     __name__,

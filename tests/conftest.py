@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # as the command does, since the libraries leave so much to scan
 
 
 @cache

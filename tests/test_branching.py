@@ -14,7 +14,7 @@ from scipy.integrate import solve_ivp
 from cellgym import InputError, fate, simulate
 from cellgym.data.simulator import DEFAULT_TREE
 from cellgym.velocity import BranchingODE, VeloVAE, scorecard, transition_graph
-from cellgym.velocity.branching import Tree
+from cellgym.velocity.tree import Tree
 
 TWO_ROOTS = {"R": None, "A": "R", "B": "R", "S": None, "C": "S", "D": "C"}
 

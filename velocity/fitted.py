@@ -25,7 +25,7 @@ from cellgym.velocity.relatives import Relatives
 from cellgym.velocity.settings import Settings
 
 DRAWS = 8  # behind a velocity's uncertainty
-BLOCK_ENTRIES = 400_000  # keeps the arithmetic within the processor's cache
+CACHED_ENTRIES = 400_000  # keeps the arithmetic within the processor's cache
 
 
 class Encoded(NamedTuple):
@@ -107,7 +107,7 @@ class Fitted:
             )
             return net.predict(mixture, (earlier @ level for level in levels), net.rates(generator))
 
-        size = max(64, BLOCK_ENTRIES // max(len(s_scale), known.shape[1]))
+        size = max(64, CACHED_ENTRIES // max(len(s_scale), known.shape[1]))
         for block in (slice(i, i + size) for i in range(0, len(posterior.time), size)):
             mean = predict(block, None)
             velocity = mean.velocity * s_scale

@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from cellgym.data.capture import capture_times
 from cellgym.data.cells import Cells, Data, open_data
-from cellgym.data.keys import Names, as_names
+from cellgym.data.names import Names, as_names
 from cellgym.messages import InputError, require_choice, require_range
 from cellgym.velocity import results
 from cellgym.velocity.counts import Layers, Sample

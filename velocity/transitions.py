@@ -11,9 +11,10 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
 from cellgym.data.cells import Cells, Data
-from cellgym.data.keys import VELOCITY_TIME, as_names
+from cellgym.data.keys import VELOCITY_TIME
+from cellgym.data.names import as_names
 from cellgym.data.neighbours import nearest
-from cellgym.messages import InputError, listing, notice
+from cellgym.messages import InputError, listing
 from cellgym.velocity.record import velocity_record
 
 Edges: TypeAlias = Iterable[tuple[str, str]]
@@ -59,45 +60,20 @@ def transition_graph(
     if absent := {name for edge in fixed for name in edge} - set(labels.categories):
         raise InputError(f"No cell of {listing(absent)} is fitted, so it can have no edge.")
     # Every type keeps some cells, however rare.
-    rank = pd.Series(range(len(rows))).groupby(labels.codes).rank()
-    kept = rank <= np.maximum(50, np.bincount(labels.codes) * MOST_CELLS / len(rows))[labels.codes]
-    rows, labels = rows[kept], labels[kept.to_numpy()]
+    quota = np.maximum(50, np.bincount(labels.codes) * MOST_CELLS / len(rows))[labels.codes]
+    kept = pd.Series(rows).groupby(labels.codes).cumcount().to_numpy() + 1 <= quota
+    rows, labels = rows[kept], labels[kept]
     time, state = time[rows], np.asarray(cells.adata.obsm["velovae_state"])[rows]
 
     names = list(labels.categories)
     share = pd.DataFrame(_predecessor_shares(time, state, labels.codes), names, names)
     typical = pd.Series(time).groupby(labels, observed=True).median()
     lineage = _connected(time, state, labels) if partitions is None else _given(partitions, names)
-    # Where no cell has a predecessor of another type, the nearest end of one decides.
-    rank = pd.Series(time).groupby(labels.codes).rank(pct=True).to_numpy()
-    earliest = pd.Series(rank).groupby(labels.codes).transform("min").to_numpy()
-    begins, ends = (
-        pd.DataFrame(state[part]).groupby(labels.codes[part]).mean()
-        for part in (rank <= np.maximum(earliest, 0.2), rank > 0.8)
-    )
-    # Siblings look alike where they part, but only a parent is mostly there before its child.
-    starts = pd.Series(time).groupby(labels.codes).quantile(0.1).to_numpy()
-    before = pd.DataFrame(time[:, None] < starts).groupby(labels.codes).mean().to_numpy().T
-    cost = -np.log((share + 1e-3) * (before + 1e-2)) + 1e-3 * cdist(begins, ends)
+    cost = _costs(share, time, state, labels.codes)
     edges = _best_trees(cost, typical, lineage, recorded_roots(cells), fixed, forbidden)
     table = pd.DataFrame(edges, columns=["parent", "child"], dtype=object)
     table["probability"] = np.array([share.loc[child, parent] for parent, child in edges], float)
     return table.set_axis(table.index.astype(str))
-
-
-def known_transitions(cells: Cells) -> pd.DataFrame:
-    """Return the transitions stored for these very labels, or else work them out."""
-    record = velocity_record(cells.adata)
-    if "transitions" in record:
-        if record["transitions_labels"] == digest_of_labels(cells):
-            return record["transitions"]
-        notice("The stored transitions are of other cells or labels, so they are not used.")
-    return transition_graph(cells.adata, cells.keys["cluster_key"])
-
-
-def digest_of_labels(cells: Cells) -> str:
-    labels = pd.Series(cells.clusters, cells.adata.obs_names)
-    return f"{int(pd.util.hash_pandas_object(labels).to_numpy().sum()):x}"
 
 
 def recorded_roots(cells: Cells) -> list[str]:
@@ -109,16 +85,6 @@ def recorded_roots(cells: Cells) -> list[str]:
     starts = time.groupby(cells.clusters, observed=True).min()
     early = starts.index[starts <= time.min() + LATE_START * (time.max() - time.min())]
     return [str(name) for name in record["root"] if name in early]
-
-
-def roots_of(transitions: pd.DataFrame) -> list[str]:
-    children = set(transitions["child"])
-    return [name for name in dict.fromkeys(transitions["parent"]) if name not in children]
-
-
-def leaves_of(transitions: pd.DataFrame) -> list[str]:
-    parents = set(transitions["parent"])
-    return [name for name in transitions["child"] if name not in parents]
 
 
 def edges_among(cells: Cells, edges: Edges) -> list[tuple[str, str]]:
@@ -149,6 +115,23 @@ def _predecessor_shares(time: np.ndarray, state: np.ndarray, codes: np.ndarray) 
             np.add.at(counts, (codes[rows, None], codes[window[near]]), found)
     np.fill_diagonal(counts, 0)
     return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+
+
+def _costs(
+    share: pd.DataFrame, time: np.ndarray, state: np.ndarray, codes: np.ndarray
+) -> pd.DataFrame:
+    """Return children × parents: how unlikely each edge is, in nats."""
+    # Where no cell has a predecessor of another type, the nearest end of one decides.
+    rank = pd.Series(time).groupby(codes).rank(pct=True).to_numpy()
+    earliest = pd.Series(rank).groupby(codes).transform("min").to_numpy()
+    begins, ends = (
+        pd.DataFrame(state[part]).groupby(codes[part]).mean()
+        for part in (rank <= np.maximum(earliest, 0.2), rank > 0.8)
+    )
+    # Siblings look alike where they part, but only a parent is mostly there before its child.
+    starts = pd.Series(time).groupby(codes).quantile(0.1).to_numpy()
+    before = pd.DataFrame(time[:, None] < starts).groupby(codes).mean().to_numpy().T
+    return -np.log((share + 1e-3) * (before + 1e-2)) + 1e-3 * cdist(begins, ends)
 
 
 def _connected(time: np.ndarray, state: np.ndarray, labels: pd.Categorical) -> dict[str, str]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cellgym.data.capture import capture_times
 from cellgym.data.cells import Cells
-from cellgym.data.keys import as_names
+from cellgym.data.names import as_names
 from cellgym.messages import InputError, listing, notice, require_choice, silenced
 
 CONTROLS = (

@@ -17,7 +17,7 @@ from cellgym.analysis.stability import stability
 from cellgym.analysis.study import Study
 from cellgym.analysis.trajectories import trajectories
 from cellgym.analysis.trends import trends, weighted_pseudotime
-from cellgym.data.keys import Names, as_names
+from cellgym.data.names import Names, as_names
 
 
 def analyse(

@@ -15,8 +15,8 @@ from cellgym.analysis.study import Study
 from cellgym.analysis.valuation import Valuation
 from cellgym.data.cells import Cells, Data, open_data
 from cellgym.data.fields import by_slot, drop_fields, put_fields
-from cellgym.data.keys import Names, as_names
 from cellgym.data.limits import require_within
+from cellgym.data.names import Names, as_names
 from cellgym.env.observations import Observation
 from cellgym.env.options import require_rewards, task_for
 from cellgym.env.rewards import MODES, Mode
@@ -163,7 +163,7 @@ def _suggested(landscape: Landscape, root: Root) -> tuple[str, list[str]]:
     """Propose lineages, from velocity's tree of types or else the landscape, and say which."""
     cells = landscape.cells
     if "velovae_state" in cells.adata.obsm and cells.keys["cluster_key"] in cells.adata.obs:
-        from cellgym.velocity.transitions import known_transitions, leaves_of
+        from cellgym.velocity.known_tree import known_transitions, leaves_of
 
         tree = known_transitions(cells) if root.transitions is None else root.transitions
         if leaves := [name for name in leaves_of(tree) if name in landscape.node_labels]:

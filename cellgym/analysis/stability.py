@@ -15,7 +15,7 @@ from cellgym.analysis.statistics import correlations
 from cellgym.analysis.study import Results, Study
 from cellgym.data.cells import Cells
 from cellgym.data.flow import embedded_velocity
-from cellgym.data.keys import Names, as_names
+from cellgym.data.names import Names, as_names
 from cellgym.data.sampling import shuffled
 from cellgym.env.rewards import MODES
 from cellgym.landscape.landscape import GRID_SIZES, Landscape, require_grid

@@ -18,7 +18,7 @@ from cellgym.analysis.recall import recall, remember
 from cellgym.analysis.record import FORMAT_VERSION, cells_of, digest, lineages_of, record_of
 from cellgym.data.cells import Cells
 from cellgym.data.fields import by_slot, put_fields
-from cellgym.data.keys import as_names
+from cellgym.data.names import as_names
 from cellgym.data.sampling import some_of_each
 from cellgym.env.options import task_for
 from cellgym.env.rewards import Goal, Mode, arrival_reward

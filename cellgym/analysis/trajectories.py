@@ -10,7 +10,7 @@ from cellgym.agents.episodes import Predictor
 from cellgym.analysis.record import store
 from cellgym.analysis.study import Results, Study
 from cellgym.analysis.valuation import Valuation
-from cellgym.data.keys import Names, as_names
+from cellgym.data.names import Names, as_names
 from cellgym.env.observations import Observation
 from cellgym.env.options import task_for
 from cellgym.env.rewards import MODES, Mode

@@ -6,7 +6,7 @@ import pandas as pd
 from cellgym.analysis.record import store
 from cellgym.analysis.statistics import binned, weighted_mean
 from cellgym.analysis.study import Results, Study
-from cellgym.data.keys import Names, as_names
+from cellgym.data.names import Names, as_names
 from cellgym.env.rewards import MODES
 from cellgym.messages import require_range
 

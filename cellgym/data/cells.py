@@ -12,8 +12,8 @@ from scipy import sparse
 from cellgym.data import keys as k
 from cellgym.data.expression import Expression
 from cellgym.data.formats import read_file
-from cellgym.data.keys import Names, as_names
 from cellgym.data.limits import require_within
+from cellgym.data.names import Names, as_names, label_text
 from cellgym.data.sampling import shuffled
 from cellgym.messages import InputError, listing, notice, unknown
 
@@ -217,7 +217,7 @@ class Cells:
             raise unknown("obs column", key, self.adata.obs.columns)
         labels = pd.Categorical(self.adata.obs[key]).remove_unused_categories()
         require_within({"labels": len(labels.categories)}, f"obs[{key!r}]")
-        codes, names = pd.factorize(pd.Index([k.label_text(name) for name in labels.categories]))
+        codes, names = pd.factorize(pd.Index([label_text(name) for name in labels.categories]))
         return pd.Categorical.from_codes(np.append(codes, -1)[labels.codes], names)
 
     def in_clusters(self, labels: list[str]) -> np.ndarray:

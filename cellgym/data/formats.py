@@ -1,21 +1,17 @@
 """Any supported file or folder, as an AnnData. What it holds decides the format, not its name."""
 
-import math
 import os
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import anndata
 import h5py
-import numpy as np
 import zarr
 from anndata import AnnData
 
-from cellgym.data.limits import require_plausible, require_within
+from cellgym.data.limits import require_sound_store, require_within
 from cellgym.data.loom import read_loom
-from cellgym.data.stored import ARRAYS, is_large, open_lazily
+from cellgym.data.stored import is_large, open_lazily
 from cellgym.data.tenx import read_matrix_folder
 from cellgym.messages import InputError
 
@@ -50,7 +46,7 @@ def read_file(file: str | os.PathLike[str], *, glance: bool = False) -> AnnData:
 def _read(path: Path, name: str, glance: bool) -> AnnData:
     if path.is_dir() and any((path / mark).exists() for mark in (".zgroup", "zarr.json")):
         store = zarr.open_group(path, mode="r")
-        _check_declared(store, sum(file.stat().st_size for file in path.rglob("*")), name)
+        require_sound_store(store, sum(file.stat().st_size for file in path.rglob("*")), name)
         return open_lazily(store, glance) if is_large(store, glance) else anndata.read_zarr(path)
     if path.is_dir() or ".mtx" in path.suffixes:
         return read_matrix_folder(path)
@@ -61,7 +57,7 @@ def _read(path: Path, name: str, glance: bool) -> AnnData:
         raise InputError(f"Cannot read {name}: {SUPPORTED}.{''.join(hints)}")
 
     with h5py.File(path) as file:
-        _check_declared(file, path.stat().st_size, name)
+        require_sound_store(file, path.stat().st_size, name)
         if "row_attrs" in file:
             return read_loom(file)
         keys, large = set(file), is_large(file, glance)
@@ -73,33 +69,3 @@ def _read(path: Path, name: str, glance: bool) -> AnnData:
 
         return read_10x_h5(path)
     raise InputError(f"{name} is HDF5, but of another kind: {SUPPORTED}.")
-
-
-def _check_declared(store: Any, size: int, name: str) -> None:
-    """Go by the shapes alone, before anything is read."""
-    declared = 0
-    for key, node in _nodes(store):
-        shape: Any = node.attrs.get("shape", node.attrs.get("h5sparse_shape", ()))
-        if isinstance(node, ARRAYS):
-            declared += math.prod(node.shape or ()) * node.dtype.itemsize
-            is_10x_shape = key == "shape" and node.shape == (2,)
-            shape = np.flip(node[:]) if is_10x_shape else node.shape if key == "X" else ()
-        if isinstance(node, zarr.Group) and len(shape) == 2 and _lacks_chunks(node["data"]):
-            raise InputError(f"{name} is damaged: part of {key!r} is missing.")
-        if len(shape) == 2:
-            across = "genes" if key in ("X", "shape") else "cells"
-            require_within({"cells": int(shape[0])}, name)
-            require_within({across: int(shape[1])}, name)
-    require_plausible(declared, size, name)
-
-
-def _lacks_chunks(entries: Any) -> bool:
-    """Zarr reads a lost chunk as zeros, which a sparse matrix would not have stored."""
-    return entries.size > 0 and entries.nchunks_initialized < entries.nchunks
-
-
-def _nodes(group: Any) -> Iterator[tuple[str, Any]]:
-    for key in group:
-        yield key, (node := group[key])
-        if isinstance(node, h5py.Group | zarr.Group):
-            yield from _nodes(node)

@@ -1,39 +1,21 @@
-"""Names as users give them, and the keys under which files usually hold things."""
+"""The keys under which files usually hold things."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
-import numpy as np
 from anndata import AnnData
 
 from cellgym.messages import InputError, listing, notice, require_range, unknown
 
-Names: TypeAlias = str | int | Iterable[str | int]
-
 # In order of preference. An obsm key matches in any case, with or without "X_".
 EMBEDDINGS = ("umap", "tsne", "draw_graph_fa", "draw_graph_fr", "spring", "phate", "tree")
-LATENTS = ("pca_harmony", "harmony", "scvi", "pca", "lda", "diffmap")
 UNCORRECTED_LATENTS = ("pca", "lda", "diffmap")
+LATENTS = ("pca_harmony", "harmony", "scvi", *UNCORRECTED_LATENTS)
 CLUSTER_KEYS = ["cell_type", "celltype", "clusters", "leiden", "louvain", "seurat_clusters"]
 CLUSTER_KEYS += ["cluster", "clustername", "graph-based"]
 SPACES = {"pca": 30, "lda": 10, "ica": 10, "fa": 10, "nmf": 10, "diffmap": 10}  # and components
 MOST_COMPONENTS = 50
 SPLICING_LAYERS = [("unspliced", "spliced"), ("nascent", "mature")]
 VELOCITY_TIME = "velovae_time"
-
-
-def as_names(names: Names | None) -> list[str]:
-    """Turn one name or several into a list of distinct strings."""
-    if names is None:
-        return []
-    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    return list(dict.fromkeys(label_text(name) for name in several))
-
-
-def label_text(label: object) -> str:
-    # A column of whole numbers turns to floats as soon as one label is missing.
-    whole = isinstance(label, float | np.floating) and label.is_integer()
-    return str(int(label)) if whole else str(label)  # type: ignore[call-overload]
 
 
 def plain(key: str) -> str:

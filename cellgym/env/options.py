@@ -9,8 +9,8 @@ import numpy as np
 from anndata import AnnData
 
 from cellgym.data.cells import Cells, Data
-from cellgym.data.keys import Names, as_names
 from cellgym.data.limits import require_within
+from cellgym.data.names import Names, as_names
 from cellgym.data.simulator import simulate
 from cellgym.env.observations import Observation
 from cellgym.env.rewards import MODES, Goal, Mode, flow_reward, reward_table

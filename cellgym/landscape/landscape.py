@@ -10,7 +10,7 @@ from scipy import sparse
 
 from cellgym.data.cells import Cells
 from cellgym.data.flow import embedded_velocity
-from cellgym.data.keys import Names, as_names
+from cellgym.data.names import Names, as_names
 from cellgym.landscape import walks
 from cellgym.landscape.bridges import find_bridges, with_bridges
 from cellgym.landscape.grid import WALL, build_grid

@@ -7,7 +7,8 @@ import pandas as pd
 
 from cellgym.data.capture import capture_times
 from cellgym.data.cells import Cells
-from cellgym.data.keys import VELOCITY_TIME, Names, as_names
+from cellgym.data.keys import VELOCITY_TIME
+from cellgym.data.names import Names, as_names
 from cellgym.messages import InputError, listing, notice
 
 CAPTURE_KEYS = ("capture_time", "timepoint", "time_point", "day", "hour", "stage")
@@ -69,7 +70,8 @@ def _by_velocity(cells: Cells) -> Root:
     """Take the roots of the transition graph where there is one, or else what is earliest."""
     names, transitions = [], None
     if "velovae_state" in cells.adata.obsm and cells.keys["cluster_key"]:
-        from cellgym.velocity.transitions import known_transitions, recorded_roots, roots_of
+        from cellgym.velocity.known_tree import known_transitions, roots_of
+        from cellgym.velocity.transitions import recorded_roots
 
         transitions = known_transitions(cells)
         names = as_names(recorded_roots(cells) + roots_of(transitions))

@@ -10,7 +10,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from cellgym.analysis.record import table_of
-from cellgym.data.keys import Names, as_names
+from cellgym.data.names import Names, as_names
 from cellgym.messages import require_choice
 from cellgym.report.embedding import PALETTE
 from cellgym.report.maps import legend, target_colours

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cellgym.analysis.record import OTHER, cells_of, lineages_of, record_of, table_of
-from cellgym.data.keys import as_names
+from cellgym.data.names import as_names
 from cellgym.env.rewards import MODES
 from cellgym.messages import InputError, require_choice, silenced
 from cellgym.report.embedding import PALETTE, CellMap

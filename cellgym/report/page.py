@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from cellgym.analysis.record import DRIVERS_FOLLOWED, OTHER, TABLES, table_of
 from cellgym.data.files import staged
-from cellgym.data.keys import as_names
+from cellgym.data.names import as_names
 from cellgym.env.rewards import MODES
 from cellgym.messages import silenced
 from cellgym.report import charts, maps

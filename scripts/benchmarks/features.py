@@ -128,7 +128,7 @@ def _report(costs: pd.DataFrame) -> None:
     print_table(
         "Seconds",
         ["Feature", *table],
-        table.astype(object).fillna("").reset_index().to_numpy().tolist(),
+        table.astype(object).where(table.notna(), "").reset_index().to_numpy().tolist(),
     )
     gaps = (seconds[largest] / seconds[largest]["`read`"]).sort_values(ascending=False)[:8]
     print_table(
