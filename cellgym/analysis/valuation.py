@@ -39,6 +39,8 @@ class Valuation:
             )
         self.observation = observation or self._usual_observation()
         require_choice("observation", self.observation, get_args(Observation))
+        if self.exact:  # it needs no states, which are slow to average over many cells
+            self.observation = "node"
 
     def _usual_observation(self) -> Observation:
         if self.trained_on:

@@ -106,12 +106,16 @@ class Maps(CellMap):
         return figure
 
 
+def _maps_of(data: AnnData | Maps) -> Maps:
+    return data if isinstance(data, Maps) else Maps(data)
+
+
 def plot_map(
-    adata: AnnData, what: str = "pseudotime", target: str = "", *, ax: Axes | None = None
+    adata: AnnData | Maps, what: str = "pseudotime", target: str = "", *, ax: Axes | None = None
 ) -> Axes:
     """Draw "clusters", "pseudotime", "entropy" or "distortion" on the embedding; or, of a target,
     its "fate", "decision", "contribution" or "reward"; or any gene's "expression"."""
-    maps = Maps(adata)
+    maps = _maps_of(adata)
     with drawing_on(ax) as ax:
         if what == "clusters":
             maps.clusters(ax)
@@ -121,13 +125,13 @@ def plot_map(
         return ax
 
 
-def plot_decision_points(adata: AnnData, *, ax: Axes | None = None) -> Axes:
+def plot_decision_points(adata: AnnData | Maps, *, ax: Axes | None = None) -> Axes:
     """Mark where each lineage is chosen. Cells are tinted by their fate probabilities."""
-    palette = target_colours(adata)
-    maps, points = Maps(adata), table_of(adata, "decision_points")
+    maps = _maps_of(adata)
+    palette, points = target_colours(maps.adata), table_of(maps.adata, "decision_points")
     colours = np.array([palette[name] for name in maps.lineages] + [(0.6,) * 4])
     with drawing_on(ax) as ax:
-        tints = np.nan_to_num(adata.obsm["cellgym_fate"] @ colours[:, :3])
+        tints = np.nan_to_num(maps.adata.obsm["cellgym_fate"] @ colours[:, :3])
         maps.scatter(ax, (0.45 + 0.55 * tints).clip(0, 1), "Where each lineage is chosen")
         style: dict[str, Any] = {
             "marker": "*",
@@ -143,12 +147,12 @@ def plot_decision_points(adata: AnnData, *, ax: Axes | None = None) -> Axes:
         return ax
 
 
-def plot_trajectories(adata: AnnData, *, ax: Axes | None = None) -> Axes:
+def plot_trajectories(adata: AnnData | Maps, *, ax: Axes | None = None) -> Axes:
     """Draw the walks, each with a dot where it stops."""
-    palette = target_colours(adata)
-    walks, lines = table_of(adata, "trajectories"), {}
+    maps, lines = _maps_of(adata), {}
+    palette, walks = target_colours(maps.adata), table_of(maps.adata, "trajectories")
     with drawing_on(ax) as ax:
-        Maps(adata).backdrop(ax, "Trajectories")
+        maps.backdrop(ax, "Trajectories")
         for (_, name), walk in walks.groupby(["trajectory", "target"]):
             style: dict[str, Any] = {
                 "color": palette[name],

@@ -47,7 +47,7 @@ def page(adata: AnnData) -> str:
     def picture(plot: Callable[..., Any], *arguments: Any, **options: Any) -> str:
         with mpl.rc_context(STYLE):
             figure, file = Figure((5.4, 3.5)), BytesIO()
-            plot(adata, *arguments, ax=figure.subplots(), **options)
+            plot(*arguments, ax=figure.subplots(), **options)
             save_png(figure, file)
         return "data:image/png;base64," + b64encode(file.getvalue()).decode()
 
@@ -66,6 +66,7 @@ def page(adata: AnnData) -> str:
     environment.filters["text"] = _text
     return environment.get_template("page.html").render(
         adata=adata,
+        drawing=drawing,
         record=record,
         settings=_settings(record),
         targets=drawing.targets,
