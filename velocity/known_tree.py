@@ -3,6 +3,7 @@
 import pandas as pd
 
 from cellgym.data.cells import Cells
+from cellgym.data.digests import digest_of_rows
 from cellgym.messages import notice
 from cellgym.velocity.record import velocity_record
 from cellgym.velocity.transitions import transition_graph
@@ -19,8 +20,7 @@ def known_transitions(cells: Cells) -> pd.DataFrame:
 
 
 def digest_of_labels(cells: Cells) -> str:
-    labels = pd.Series(cells.clusters, cells.adata.obs_names)
-    return f"{int(pd.util.hash_pandas_object(labels).to_numpy().sum()):x}"
+    return digest_of_rows(pd.Series(cells.clusters, cells.adata.obs_names), named=True)
 
 
 def roots_of(transitions: pd.DataFrame) -> list[str]:

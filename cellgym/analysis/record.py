@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from cellgym.data.cells import Cells
+from cellgym.data.digests import digest_of_rows
 from cellgym.data.fields import put_fields
 from cellgym.env.rewards import MODES
 from cellgym.messages import InputError, silenced
@@ -67,7 +68,7 @@ def digest(cells: Cells, time_key: str | None, scores: pd.DataFrame) -> str:
     table["label"] = cells.clusters if cells.keys["cluster_key"] else ""
     table["time"] = cells.numbers(time_key) if time_key else 0.0
     table = table.join(scores.astype(np.float32).add_prefix("score "))
-    return f"{int(pd.util.hash_pandas_object(table, index=False).to_numpy().sum()):x}"
+    return digest_of_rows(table, named=False)
 
 
 def storable(table: pd.DataFrame) -> pd.DataFrame:

@@ -34,10 +34,8 @@ class Output:
 
     def check(self, *inputs: Path | None) -> None:
         """Refuse, before any work, a folder that cannot be made or that would lose something."""
-        folder, sources = (
-            self.folder,
-            [path.expanduser() for path in inputs if path and path.expanduser().exists()],
-        )
+        folder, given = self.folder, (path.expanduser() for path in inputs if path)
+        sources = [path for path in given if path.exists()]
         if any(folder.resolve().is_relative_to(path.resolve()) for path in sources):
             raise InputError("--out must not be the input, or lie inside it.")
         if blocking := next((p for p in (folder, *folder.parents) if p.is_file()), None):

@@ -7,6 +7,7 @@ import numpy as np
 
 from cellgym.env.task import Task
 from cellgym.landscape.grid import MOVES
+from cellgym.landscape.projection import unit_range
 
 RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}
 WIDTH = 600  # pixels along the longer side, roughly
@@ -46,8 +47,7 @@ def draw_policy(task: Task, actions: np.ndarray) -> np.ndarray:
 def draw_values(task: Task, values: np.ndarray, limits: np.ndarray | None = None) -> np.ndarray:
     """Show values from pale to dark, between two limits or over their own range."""
     inside = ~task.landscape.terminal
-    low, high = np.quantile(values[inside], [0, 1]) if limits is None else limits
-    level = np.clip((values - low) / (high - low or 1), 0, 1) ** VALUE_POWER
+    level = unit_range(np.where(inside, values, np.nan), limits).clip(0, 1) ** VALUE_POWER
     stops = np.linspace(0, 1, len(VALUE_RAMP))
     colours = np.column_stack([np.interp(level, stops, channel) for channel in VALUE_RAMP.T])
     colours[~inside] = BOUNDARY

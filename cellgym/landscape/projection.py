@@ -70,9 +70,10 @@ class Projection:
         return result
 
 
-def unit_range(values: np.ndarray) -> np.ndarray:
-    """Rescale each column to [0, 1] (Eq 32). A constant column becomes zero."""
-    low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+def unit_range(values: np.ndarray, of: np.ndarray | None = None) -> np.ndarray:
+    """Rescale so that each column, or that of ``of``, spans [0, 1] (Eq 32). Constants give zero."""
+    of = values if of is None else of
+    low, high = np.nanmin(of, axis=0), np.nanmax(of, axis=0)
     rounding = 1e-6 if values.dtype == np.float32 else 1e-12
     varies = high - low > rounding * np.abs(high)
     return (values - low) / np.where(varies, high - low, np.inf).astype(values.dtype)
